@@ -12,7 +12,7 @@ dependencies:
       - jinja2>=3.1
       - llvmlite>=0.45
       - markdown-it-py>=3
-      - matplotlib>=3.9
+      - matplotlib>=3.10
       - numpy>=2
       - nvidia-ml-py>=12.560
       - pandas>=2.2

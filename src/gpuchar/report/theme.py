@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 import pandas as pd
-import seaborn as sns
+from matplotlib import rcParams, style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
@@ -17,11 +17,11 @@ MARKERS = "osD^vPX"
 ALERT, INK = "#b3261e", "#222222"
 HEAT = "cividis"
 
-sns.set_theme(
-    style="whitegrid",
-    palette=PALETTE,
-    rc={
-        "font.size": 10,
+# Seaborn is imported only where it draws: with SciPy installed it takes longer than most notebooks' figures.
+style.use("seaborn-v0_8-whitegrid")
+rcParams.update(
+    {
+        "axes.prop_cycle": f"cycler(color={PALETTE})",
         "axes.titlesize": 11,
         "axes.titleweight": "bold",
         "axes.labelsize": 10,
@@ -29,9 +29,11 @@ sns.set_theme(
         "ytick.labelsize": 9,
         "legend.fontsize": 9,
         "grid.color": "#e6e6e6",
+        "patch.edgecolor": "white",
+        "patch.force_edgecolor": True,
         "font.family": "DejaVu Sans",
         "text.parse_math": False,  # a name with dollar signs stays text
-    },
+    }
 )
 
 

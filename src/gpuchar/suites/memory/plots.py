@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import pandas as pd
-import seaborn as sns
 from matplotlib.figure import Figure
 
 from gpuchar.analysis.headlines import where
@@ -48,10 +47,13 @@ def along_addresses(run: Run) -> Iterator[Figure]:
 def over_chunks(run: Run) -> Iterator[Figure]:
     for test, chunks in chunk_table(run).groupby("test", sort=False):
         figure, axes = theme.panel(f"{LABELS[test]}: spread of chunks", height_in=1.2 + 0.35 * chunks["type"].nunique())
-        data = {"data": chunks.assign(offset=-100 * chunks["deficit"]), "x": "offset", "y": "type", "ax": axes}
-        sns.boxplot(**data, color="white", linecolor=theme.INK, showfliers=False, width=0.6)
-        colours = dict(zip(TYPES, theme.PALETTE, strict=False))
-        sns.stripplot(**data, hue="type", palette=colours, size=3.5, alpha=0.6, jitter=False, legend=False)
+        offsets = dict(list((-100 * chunks["deficit"]).groupby(chunks["type"], sort=False)))
+        look = {"widths": 0.6, "showfliers": False, "medianprops": {"color": theme.INK}}
+        axes.boxplot(list(offsets.values()), orientation="horizontal", tick_labels=list(offsets), **look)  # type: ignore[arg-type]
+        for row, (chunk_type, values) in enumerate(offsets.items(), 1):
+            axes.plot(values, [row] * len(values), ".", color=theme.PALETTE[TYPES.index(chunk_type)], alpha=0.6)
+        axes.invert_yaxis()
+        axes.grid(axis="y", visible=False)
         axes.set(xlabel="a chunk's rate against the median (%)", ylabel="")
         axes.locator_params(axis="x", nbins=6)
         yield figure

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import seaborn as sns
 from matplotlib.figure import Figure
 
 from gpuchar.analysis.headlines import where
@@ -46,6 +45,9 @@ def peer_matrices(run: Run) -> Iterator[Figure | str]:
     peers = where(run.measured, test="peer", metric=list(PEER_METRICS))
     if peers.empty:
         yield "No pair of cards was measured."
+        return
+    import seaborn as sns
+
     for (mode, metric), rows in peers.groupby(["mode", "metric"], sort=False):
         rows, unit = theme.scaled(rows.assign(peer=rows["variant"].str.split().str[-1]))
         figure, axes = theme.panel(f"{PEER_METRICS[metric]}, by {mode} ({unit})")
