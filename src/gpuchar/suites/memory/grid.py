@@ -12,7 +12,7 @@ from gpuchar.units import MIB
 
 ELEMENT = {"int8": "u8", "int32": "u32", "uint64": "u64", "int4": "uint4"}
 # Bytes in flight a thread that the search tries. The untuned pools take the last.
-BYTES_IN_FLIGHT = {"read": (32, 128, 64), "write": (32, 16), "copy": (16, 32, 64)}
+BYTES_IN_FLIGHT = {"read": (32, 128, 64), "write": (32, 64, 16), "copy": (16, 32, 64)}
 MAX_UNROLL = {"read": 64, "write": 32, "copy": 32}
 SCATTERED_UNROLLS = (1, 4)
 PREFETCH_BYTES = (0, MIB, 2 * MIB, 3 * MIB)  # how far ahead; only a copy of bytes gains by it

@@ -1,6 +1,7 @@
 """The memory suite's variants on a GPU: one for each block pool."""
 
 from collections.abc import Sequence
+from functools import cache
 from itertools import count, product
 
 from gpuchar.kernels import kernel_source
@@ -11,7 +12,7 @@ from gpuchar.store.manifest import Device
 from gpuchar.suites.memory.chunks import layout_facts
 from gpuchar.suites.memory.grid import PREFETCH_BYTES, Geometry, blocks_for, unrolls
 from gpuchar.suites.memory.scatter import BYTES_PER_VISIT
-from gpuchar.suites.memory.scratch import Scratch
+from gpuchar.suites.memory.scratch import Launcher, Scratch
 from gpuchar.suites.memory.settings import Memory
 from gpuchar.units import GIB
 
@@ -34,7 +35,8 @@ def _launches(settings: Memory, scratch: Scratch, pool: str, timed_bytes: int) -
 
 
 def _tune(cell: Cell, settings: Memory, scratch: Scratch, bench: Bench) -> Geometry:
-    """Searched on the largest chunk alone, and used in every mode."""
+    """Searched on the largest chunk alone. `dis` has its own search: a block first looks up its chunk, which a small
+    tile does not pay for."""
     most = _threads(settings, bench.device)
     fixed = settings.threads or settings.thread_fraction < 1
     choices = [most] if fixed else [threads for threads in THREADS if threads <= most]
@@ -44,17 +46,19 @@ def _tune(cell: Cell, settings: Memory, scratch: Scratch, bench: Bench) -> Geome
     size_bytes = scratch.layout.chunks[chunk].size_bytes
     launches = min(MAX_LAUNCHES, _launches(settings, scratch, "tuned", size_bytes))
     subsets = count(step=launches + 1)
-    launchers = {}
+    by_table = cell.mode == "dis" and not scratch.scattered
+
+    @cache
+    def launcher(geometry: Geometry) -> Launcher:
+        return scratch.over_all(geometry, slice(chunk, chunk + 1)) if by_table else scratch.over_each(geometry)[chunk]
 
     def seconds(geometry: Geometry) -> float:
-        if geometry not in launchers:
-            launchers[geometry] = scratch.over_each(geometry)[chunk]
         first = next(subsets)
         # The first launch keeps the device busy while the timed ones are queued.
         parts = range(first, first + 1), range(first + 1, first + 1 + launches)
-        return bench.stopwatch.one_by_one([launchers[geometry](0, part) for part in parts])[1]
+        return bench.stopwatch.one_by_one([launcher(geometry)(0, part) for part in parts])[1]
 
-    problem = kernel_source("memory.cu"), cell.test, cell.type, size_bytes, settings.prime
+    problem = kernel_source("memory.cu"), cell.test, cell.type, size_bytes, settings.prime, by_table
     return fastest(bench.device, problem, candidates, seconds)
 
 

@@ -1,7 +1,6 @@
 """One test's chunks on a GPU: filling them, launching over them and checking them."""
 
 from collections.abc import Callable, Iterable
-from functools import cache
 
 import numpy as np
 
@@ -56,7 +55,6 @@ class Scratch:
         if self.operation != "write":
             whole["target"] = whole["source"]
             self.gpu.run(*self._over_all("write", False, whole, self._chore)(0, range(1)))
-        self.over_all = cache(lambda geometry: self._over_all(self.operation, self.scattered, self.spans, geometry))
 
     def _spans(self, test: str, given_prime: int | None) -> Spans:
         spans = np.zeros(len(self.addresses), SPAN)
@@ -93,6 +91,9 @@ class Scratch:
         table, grid = spread(spans, geometry)
         name = kernel_name(action, scattered, geometry.unroll)
         return self._launcher(name, grid, geometry, table=self.gpu.upload(table), table_rows=len(table))
+
+    def over_all(self, geometry: Geometry, which: slice = slice(None)) -> Launcher:
+        return self._over_all(self.operation, self.scattered, self.spans[which], geometry)
 
     def over_each(self, geometry: Geometry) -> list[Launcher]:
         spans = self.spans.copy()
