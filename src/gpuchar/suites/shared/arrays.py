@@ -47,9 +47,5 @@ class Arrays:
 
     def check(self, what: str, weight_a: int, weight_b: int = 0, constant: int = 0) -> None:
         terms = [np.uint32(term) for term in (weight_a, weight_b, constant)]
-        self._mismatches.require_none(
-            f"{what}'s result",
-            self.elements,
-            self._element_bytes,
-            lambda found: self.chore("check_arrays", *terms, found),
-        )
+        self._gpu.run(self.chore("check_arrays", *terms, self._mismatches.cleared()))
+        self._mismatches.conclude(f"{what}'s result", self.elements, self._element_bytes)

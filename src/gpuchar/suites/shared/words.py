@@ -1,6 +1,5 @@
 """Filling and checking buffers on a GPU: the host's half of kernels/words.cu and of the checks in common.cuh."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -22,12 +21,8 @@ class Mismatches:
     def __init__(self, gpu: Gpu) -> None:
         self._gpu, self._address = gpu, gpu.allocate(24)
 
-    def require_none(self, what: str, count: int, element_bytes: int, check: Callable[[np.uint64], Command]) -> None:
-        """`check` makes the checking launch from the address for its result."""
-        self._gpu.run(check(self.cleared()))
-        self.conclude(what, count, element_bytes)
-
     def cleared(self) -> np.uint64:
+        """The address for one checking launch's result. After it, `conclude`."""
         self._gpu.fill(self._address, 0, 24)
         return np.uint64(self._address)
 
