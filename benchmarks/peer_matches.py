@@ -19,10 +19,22 @@ from gpuchar.suites.launch import ARGUMENTS, TIMERS
 from gpuchar.suites.memory.scatter import choose_prime
 from gpuchar.suites.memory.settings import IN_ORDER, O2_TYPE_NAMES, SCATTERED, WIDTH_BYTES
 from gpuchar.suites.storm.phases import PHASES
+from gpuchar.suites.transfer import Transfer
+from gpuchar.suites.transfer.link import link_limit
 from gpuchar.units import GIB
 
 Figures = dict[str, float]
 PRIME = choose_prime(2**26)  # for both sides, and every type
+# gpuchar's test, mode and metric, and nvbandwidth's test.
+LINK_ROWS = {
+    "engine to device": ("h2d", "engine", "bandwidth", "host_to_device_memcpy_ce"),
+    "engine to host": ("d2h", "engine", "bandwidth", "device_to_host_memcpy_ce"),
+    "engine to device, both at once": ("both", "engine", "to_device", "host_to_device_bidirectional_memcpy_ce"),
+    "engine to host, both at once": ("both", "engine", "to_host", "device_to_host_bidirectional_memcpy_ce"),
+    "kernel to device": ("h2d", "kernel", "bandwidth", "host_to_device_memcpy_sm"),
+    "kernel to host": ("d2h", "kernel", "bandwidth", "device_to_host_memcpy_sm"),
+}
+LOCAL_COPY = "copy on the card"
 
 
 @dataclass(frozen=True)
@@ -125,22 +137,29 @@ def babelstream(bench: Bench, programs: Sequence[str]) -> Match:
     return _match(bench, rows, theirs)
 
 
+def _in_new_process(figures: Callable[[Bench], Figures], bench: Bench) -> Callable[[], Figures]:
+    """Like the peer and like a cell, so that each pair draws its own host pages."""
+
+    def ours() -> Figures:
+        with ProcessPoolExecutor(1) as process:
+            return process.submit(figures, bench).result()
+
+    return ours
+
+
+def _copies(bench: Bench) -> Figures:
+    def largest(test: str, mode: str) -> Trial:
+        return _trials(bench, f"transfer/{test}/{mode}/pinned", max_size="256m")[-1]
+
+    rows = {name: Row(largest(test, mode), metric) for name, (test, mode, metric, _) in LINK_ROWS.items()} | {
+        LOCAL_COPY: _memory_row(bench, "copy", "int4", gib=8)
+    }
+    return _match(bench, rows, dict).ours()
+
+
 def nvbandwidth(bench: Bench, program: str) -> Match:
     """Buffers of 256 MiB on the link, and of 4 GiB on the card."""
-    rows, tests = {}, {}
-    for mode, suffix in (("engine", "ce"), ("kernel", "sm")):
-        h2d, d2h, both = (
-            _trials(bench, f"transfer/{test}/{mode}/pinned", max_size="256m")[-1] for test in ("h2d", "d2h", "both")
-        )
-        pairs = [("to device", "host_to_device", Row(h2d)), ("to host", "device_to_host", Row(d2h))]
-        if mode == "engine":
-            pairs += [
-                ("to device, both at once", "host_to_device_bidirectional", Row(both, "to_device")),
-                ("to host, both at once", "device_to_host_bidirectional", Row(both, "to_host")),
-            ]
-        for name, test, row in pairs:
-            rows[f"{mode} {name}"], tests[f"{test}_memcpy_{suffix}"] = row, f"{mode} {name}"
-    rows["copy on the card"] = _memory_row(bench, "copy", "int4", gib=8)
+    tests = {test: name for name, (*_, test) in LINK_ROWS.items()}
 
     def rates(mib: int, *names: str) -> Figures:
         text = _output(program, "-j", "-b", mib, "--loopCount", 4, "-t", *names)
@@ -149,9 +168,10 @@ def nvbandwidth(bench: Bench, program: str) -> Match:
 
     def theirs() -> Figures:
         local = 2 * rates(4096, "device_local_copy")["device_local_copy"]  # it counts a copied byte once
-        return {tests[test]: rate for test, rate in rates(256, *tests).items()} | {"copy on the card": local}
+        return {tests[test]: rate for test, rate in rates(256, *tests).items()} | {LOCAL_COPY: local}
 
-    return _match(bench, rows, theirs)
+    limits = dict.fromkeys(LINK_ROWS, link_limit(bench.device, Transfer()))
+    return Match(_in_new_process(_copies, bench), theirs, limits | {LOCAL_COPY: bench.device.peak_bandwidth})
 
 
 def _plain_cpp(program: str, suite: str) -> Callable[[], Figures]:
@@ -181,12 +201,7 @@ def _replays(bench: Bench) -> Figures:
 
 
 def graph(bench: Bench, program: str) -> Match:
-    def ours() -> Figures:
-        """In a new process, like the peer and like a cell."""
-        with ProcessPoolExecutor(1) as process:
-            return process.submit(_replays, bench).result()
-
-    return Match(ours, _plain_cpp(program, "graph"), {}, "s")
+    return Match(_in_new_process(_replays, bench), _plain_cpp(program, "graph"), {}, "s")
 
 
 def storm(bench: Bench, program: str) -> Match:

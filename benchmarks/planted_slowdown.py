@@ -87,9 +87,11 @@ def judge(unchanged: list[RunFolder], planted: RunFolder) -> bool:
     passed = True
     print("\n| before | after | copy's ratio | 95% interval | worse |\n" + "|---" * 5 + "|")
     for before, after in [*permutations(unchanged, 2), *((folder, planted) for folder in unchanged)]:
-        figures = load_history([before.path, after.path]).overall.figures
+        comparison = load_history([before.path, after.path]).overall
+        figures = comparison.figures
         (copy,) = figures[figures["test"] == "copy"].itertuples()
         worse = list(map(metric_name, figures[figures["verdict"] == "worse"].itertuples()))
+        worse += [f"the family {family.suite} {family.tests}" for family in comparison.slower_families.itertuples()]
         passed &= worse == [metric_name(copy)] * (after == planted)
         print(
             f"| {before.path.name} | {after.path.name} | {copy.ratio:.4f} | {copy.ci_low:.4f} to {copy.ci_high:.4f}"
