@@ -1,6 +1,7 @@
 """The workflow's jobs. Each takes its script's arguments, and imports only what it needs: start-up time is most of
 a cell's cost."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -18,6 +19,8 @@ def measure(folder: str, name: str, settings: str) -> None:
     # Snakemake sets these to the job's threads, before NumPy reads them. A figure must not depend on --cores.
     for library in ("OMP", "GOTO", "OPENBLAS", "MKL"):
         os.environ.pop(f"{library}_NUM_THREADS", None)
+    os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"  # the search reads every installed package's metadata
+    gc.disable()
 
     from gpuchar.flow.progress import outcome
     from gpuchar.measure.runner import Job
@@ -25,6 +28,8 @@ def measure(folder: str, name: str, settings: str) -> None:
     from gpuchar.store.cells import Cell
     from gpuchar.store.manifest import read_manifest
 
+    gc.freeze()  # imports leave no garbage: neither the worker nor the exit need look through them
+    gc.enable()
     die_with_parent()
     run, cell = RunFolder(Path(folder)), Cell(*name.split("/"))
     manifest = read_manifest(run.manifest)
