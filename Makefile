@@ -10,7 +10,7 @@ INPUTS := pyproject.toml $(wildcard requirements/*.txt)
 RUN_READY := .venv/ready-$(or $(GPU),cpu)
 TEST_READY := .venv/ready-test
 
-.PHONY: run test test-slurm lint generated pins
+.PHONY: run test test-slurm test-sanitizer lint generated pins
 
 run: $(RUN_READY)
 	$(BIN)/python -m gpuchar run $(ARGS)
@@ -21,6 +21,10 @@ test: lint
 # Part of `make test` too, where it is skipped without root and SLURM's programs.
 test-slurm: $(TEST_READY)
 	$(BIN)/python -m pytest tests/test_slurm.py $(ARGS)
+
+# Needs an NVIDIA card and compute-sanitizer.
+test-sanitizer: $(TEST_READY)
+	sh tests/sanitize.sh $(BIN)/python $(ARGS)
 
 lint: $(TEST_READY)
 	$(BIN)/python -m ruff check .
