@@ -54,12 +54,12 @@ INLINE void prefetch(const void* address, u32 size_bytes) {
 #endif
 }
 
-// From Hopper on, a chained launch is made ready while the one before it drains. It still touches no memory until
-// that one has finished. In an ordinary launch this does nothing.
-INLINE void follow_previous_launch() {
+// From Hopper on, a chained launch is made ready while the one before it drains. A block that waits touches no memory
+// until that one has finished. In an ordinary launch this does nothing.
+INLINE void follow_previous_launch(bool wait = true) {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
-  asm volatile("griddepcontrol.wait;" ::: "memory");
+  if (wait) asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 

@@ -157,7 +157,10 @@ INLINE void visit_span(const Span& span, const Launch& launch, Visit visit) {
 }
 
 template <bool SCATTERED, int UNROLL, class Visit> INLINE void for_each_tile(const Launch& launch, Visit visit) {
-  follow_previous_launch();
+  // Scattered launches visit different elements. Where each warp has one tile, a launch takes the room that the one
+  // before it leaves, and only its last block waits, so that they end in order.
+  const bool overlaps = SCATTERED && !launch.table && global_threads() * UNROLL >= launch.only.visits;
+  follow_previous_launch(!overlaps || blockIdx.x == gridDim.x - 1);
   if (!launch.table) return visit_span<SCATTERED, UNROLL>(launch.only, launch, visit);
 #pragma unroll 1
   for (u32 row = blockIdx.y; row < launch.table_rows; row += gridDim.y) {
