@@ -157,8 +157,9 @@ INLINE void visit_span(const Span& span, const Launch& launch, Visit visit) {
 }
 
 template <bool SCATTERED, int UNROLL, class Visit> INLINE void for_each_tile(const Launch& launch, Visit visit) {
-  // Scattered launches visit different elements. Where each warp has one tile, a launch takes the room that the one
-  // before it leaves, and only its last block waits, so that they end in order.
+  // Scattered launches need no order: each takes the next share, and a share that comes round again stores the same
+  // values. Where each warp has one tile, a launch takes the room that the one before it leaves. Only its last block
+  // waits, so that they end in order.
   const bool overlaps = SCATTERED && !launch.table && global_threads() * UNROLL >= launch.only.visits;
   follow_previous_launch(!overlaps || blockIdx.x == gridDim.x - 1);
   if (!launch.table) return visit_span<SCATTERED, UNROLL>(launch.only, launch, visit);
