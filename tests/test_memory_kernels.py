@@ -92,6 +92,26 @@ def test_each_scattered_sample_takes_the_next_elements_of_the_order(device, test
         assert changed_by_a_round(bench, trial, index, width) == expected
 
 
+def test_a_short_fetch_holds_for_the_tuned_pool_alone(device, monkeypatch):
+    from gpuchar.devices.gpu import runtime
+    from gpuchar.suites.memory import on_gpu
+
+    if device.backend != "cuda":
+        pytest.skip("the limit is CUDA's")
+
+    def fetch_bytes():
+        return runtime.deviceGetLimit(runtime.cudaLimitMaxL2FetchGranularity)
+
+    monkeypatch.setattr(on_gpu, "FETCH_BYTES", (32,))
+    settings = FIXED | {"fraction": fraction(device), "pools": "tuned,ab"}
+    _, (tuned, untuned) = open_cell(device, "memory/rread/seq/int32", **settings)
+    tuned.prepare(0)
+    assert fetch_bytes() == tuned.facts["fetch_bytes"] == 32
+    untuned.prepare(0)
+    assert fetch_bytes() == 64
+    assert "fetch_bytes" not in untuned.facts
+
+
 def test_the_users_prime_sets_the_order(device):
     bench, trial = open_small(device, "rwrite/seq/int32", prime=1031)
     assert changed_by_a_round(bench, trial, 0, 4) == {i * 1031 % (CHUNK // 4) for i in range(CHUNK // 128)}
@@ -165,6 +185,44 @@ def test_warps_of_64_lanes(emulated, monkeypatch):
     for name in ("read/dis/int8", "rcopy/seq/int4"):
         record = measure_cell(wide, f"memory/{name}", **UNEQUAL | {"threads": 100})
         assert (record.status, record.fact("threads", "tuned")) == ("ok", "64")
+
+
+def each_candidate(device, name, monkeypatch):
+    """The cell's record for every geometry that the search could choose."""
+    from gpuchar.suites.memory import on_gpu
+
+    offered, records = [], []
+
+    def the_next(device, problem, candidates, seconds):
+        offered[:] = candidates
+        return candidates[len(records)]
+
+    monkeypatch.setattr(on_gpu, "fastest", the_next)
+    while not records or len(records) < len(offered):
+        records.append(measure_cell(device, f"memory/{name}", **UNEQUAL, fraction=fraction(device)))
+    return records
+
+
+@pytest.mark.parametrize(
+    ("name", "fact", "values"),
+    [
+        ("write/seq/int8", "shared_bytes", {"", "32768"}),
+        ("rread/seq/int8", "fetch_bytes", {"", "32"}),
+        ("rcopy/seq/int8", "unroll", {"1", "4", "16"}),
+    ],
+)
+def test_whatever_the_search_chooses_is_right_and_stored(device, name, fact, values, monkeypatch):
+    if device.backend != "cuda":
+        pytest.skip("these choices are CUDA's")
+    records = each_candidate(device, name, monkeypatch)
+    assert {record.status for record in records} == {"ok"}
+    assert {record.fact(fact, "tuned") or "" for record in records} == values
+
+
+def test_the_search_leaves_out_tiles_that_a_chunk_cannot_fill(emulated, monkeypatch):
+    monkeypatch.setenv("EMULATOR", '{"warp_size": 64}')
+    records = each_candidate(emulated.model_copy(update={"warp_size": 64}), "rcopy/seq/int8", monkeypatch)
+    assert [(record.status, record.fact("unroll", "tuned")) for record in records] == [("ok", "1"), ("ok", "4")]
 
 
 def test_slabs(emulated):

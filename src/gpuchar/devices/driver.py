@@ -106,11 +106,17 @@ class Driver:
         return "-".join(["GPU", digits, *(place if digits == "XX" else [] if place[-1] == "0" else place[-1:])])
 
     def launch_chained(
-        self, function: int, grid: tuple[int, ...], threads: int, arguments: Sequence[NDArray[Any]], stream: int
+        self,
+        function: int,
+        grid: tuple[int, ...],
+        threads: int,
+        shared_bytes: int,
+        arguments: Sequence[NDArray[Any]],
+        stream: int,
     ) -> None:
         """CUDA's programmatic dependent launch."""
         attribute = _LaunchAttribute(id=PROGRAMMATIC_STREAM_SERIALIZATION, value=(1,))
-        config = _LaunchConfig((*(*grid, 1, 1)[:3], threads, 1, 1), 0, stream, ctypes.pointer(attribute), 1)
+        config = _LaunchConfig((*(*grid, 1, 1)[:3], threads, 1, 1), shared_bytes, stream, ctypes.pointer(attribute), 1)
         parameters = pointers_to(arguments)
         if status := self._library.cuLaunchKernelEx(ctypes.byref(config), ctypes.c_void_p(function), parameters, None):
             raise self.error("cuLaunchKernelEx", status)

@@ -44,6 +44,8 @@ HIP_ATTRIBUTES = {
     "MultiProcessorCount": 63,
 }
 
+_usual_fetch_bytes: dict[int, int] = {}  # of each card whose limit this process has set
+
 
 def attribute_number(name: str) -> int:
     return HIP_ATTRIBUTES[name] if runtime.is_hip else int(getattr(runtime, f"cudaDevAttr{name}"))
@@ -57,10 +59,12 @@ def free_bytes(index: int, shares_host_memory: bool) -> int:
     return min(free, int(host.available_bytes() * SHARED_MEMORY_SHARE)) if shares_host_memory else free
 
 
-def launch(kernel: Kernel, grid: int | tuple[int, ...], threads: int, *arguments: object) -> Command:
+def launch(
+    kernel: Kernel, grid: int | tuple[int, ...], threads: int, *arguments: object, shared_bytes: int = 0
+) -> Command:
     """Arguments are NumPy scalars of the kernel's own types, or one-element structured arrays."""
     blocks = grid if isinstance(grid, tuple) else (grid,)
-    return lambda stream: kernel(blocks, (threads,), arguments, stream=stream)
+    return lambda stream: kernel(blocks, (threads,), arguments, stream=stream, shared_mem=shared_bytes)
 
 
 def copying(target: int, source: int, size_bytes: int) -> Command:
@@ -89,6 +93,17 @@ class Gpu:
 
     def use(self) -> None:
         runtime.setDevice(self.index)
+
+    def limit_fetch(self, size_bytes: int) -> None:
+        """Ask the L2 to fetch at most so much on a miss, or with 0 as much as usual. CUDA only.
+
+        It is a limit of this process's context, and ends with it. It may wait for the card, so not behind the gate.
+        """
+        if size_bytes or self.index in _usual_fetch_bytes:
+            self.use()
+            limit = runtime.cudaLimitMaxL2FetchGranularity
+            usual = _usual_fetch_bytes.setdefault(self.index, runtime.deviceGetLimit(limit))
+            runtime.deviceSetLimit(limit, size_bytes or usual)
 
     def new_stream(self, non_blocking: bool = True) -> Stream:
         self.use()
@@ -132,20 +147,28 @@ class Gpu:
         return {name: module.get_function(name) for name in names}
 
     def chain(
-        self, kernel: Kernel, grid: int | tuple[int, ...], threads: int, launches: Sequence[Sequence[object]]
+        self,
+        kernel: Kernel,
+        grid: int | tuple[int, ...],
+        threads: int,
+        launches: Sequence[Sequence[object]],
+        shared_bytes: int = 0,
     ) -> list[Command]:
         """A launch for each list of arguments, of a kernel that begins with `follow_previous_launch()`.
 
         Where the card can, each is made ready while the one before it drains, which closes the gap between them.
         """
-        can_chain = self.is_hopper_or_later
         blocks = grid if isinstance(grid, tuple) else (grid,)
 
-        def chained(arguments: Sequence[object]) -> Command:
+        def command(place: int, arguments: Sequence[object]) -> Command:
+            if place == 0 or not self.is_hopper_or_later:
+                return launch(kernel, grid, threads, *arguments, shared_bytes=shared_bytes)
             arrays = [np.asarray(argument) for argument in arguments]
-            return lambda stream: driver.launch_chained(kernel.kernel.ptr, blocks, threads, arrays, stream.ptr)
+            return lambda stream: driver.launch_chained(
+                kernel.kernel.ptr, blocks, threads, shared_bytes, arrays, stream.ptr
+            )
 
-        return [chained(a) if i and can_chain else launch(kernel, grid, threads, *a) for i, a in enumerate(launches)]
+        return [command(place, arguments) for place, arguments in enumerate(launches)]
 
     def run(self, *commands: Command) -> None:
         """Untimed work, finished when this returns."""

@@ -157,10 +157,10 @@ INLINE void visit_span(const Span& span, const Launch& launch, Visit visit) {
 }
 
 template <bool SCATTERED, int UNROLL, class Visit> INLINE void for_each_tile(const Launch& launch, Visit visit) {
-  // Scattered launches need no order: each takes the next share, and a share that comes round again stores the same
-  // values. Where each warp has one tile, a launch takes the room that the one before it leaves. Only its last block
-  // waits, so that they end in order.
-  const bool overlaps = SCATTERED && !launch.table && global_threads() * UNROLL >= launch.only.visits;
+  // A sample's launches need no order: none reads what another writes, and all store the same values. Where each warp
+  // has one tile, a launch takes the room that the one before it leaves. Only its last block waits, so that they end
+  // in order.
+  const bool overlaps = !launch.table && global_threads() * UNROLL >= launch.only.visits;
   follow_previous_launch(!overlaps || blockIdx.x == gridDim.x - 1);
   if (!launch.table) return visit_span<SCATTERED, UNROLL>(launch.only, launch, visit);
 #pragma unroll 1

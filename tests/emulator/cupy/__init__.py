@@ -20,13 +20,13 @@ class Function:
         entry(None, None, sizes)
         self._sizes = [size for size in sizes if size]
 
-    def __call__(self, grid, block, arguments, stream=None):
+    def __call__(self, grid, block, arguments, stream=None, shared_mem=0):
         values = [np.array(argument) for argument in arguments]
         assert [value.nbytes for value in values] == self._sizes, f"{self.name} takes {self._sizes} bytes"
         if self.name == "gate" and stream is not None:
             return  # work runs at once, so nothing could open it
         pointers = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
-        shape = *(*grid, 1, 1)[:3], *block, 1, 1, 0
+        shape = *(*grid, 1, 1)[:3], *block, 1, 1, shared_mem
         cuda.runtime.call("cuLaunchKernel", self.ptr, *shape, stream.ptr if stream else 0, pointers, 0)
 
 

@@ -8,14 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuchar.suites.memory.settings import SCATTERED, WIDTH_BYTES
-from gpuchar.units import MIB
+from gpuchar.units import KIB, MIB
 
 ELEMENT = {"int8": "u8", "int32": "u32", "uint64": "u64", "int4": "uint4"}
 # Bytes in flight a thread that the search tries. The untuned pools take the last.
 BYTES_IN_FLIGHT = {"read": (32, 128, 64), "write": (32, 64, 16), "copy": (16, 32, 64)}
 MAX_UNROLL = {"read": 64, "write": 32, "copy": 32}
-SCATTERED_UNROLLS = (1, 4)
-PREFETCH_BYTES = (0, MIB, 2 * MIB, 3 * MIB)  # how far ahead; only a copy of bytes gains by it
+SCATTERED_BYTES_IN_FLIGHT, MAX_SCATTERED_UNROLL = 64, 16
+# Each of these pays in one test only.
+PREFETCH_BYTES = (0, MIB, 2 * MIB, 3 * MIB)  # a copy of bytes
+SHARED_BYTES = (0, 32 * KIB)  # a write of bytes
+FETCH_BYTES = (0, 32)  # a scattered read
 
 TALLIES = 128
 SPAN = np.dtype(
@@ -40,6 +43,11 @@ class Geometry(NamedTuple):
     blocks: int | None = None
     """None gives every warp one tile, which beats any loop over tiles."""
     prefetch_bytes: int = 0
+    """How far ahead the L2 is asked for the source."""
+    shared_bytes: int = 0
+    """Shared memory that a block holds and never uses, so that fewer blocks run at once."""
+    fetch_bytes: int = 0
+    """The most that the L2 fetches on a miss, if not as usual."""
 
 
 def kernel_name(action: str, scattered: bool, unroll: int) -> str:
@@ -48,7 +56,8 @@ def kernel_name(action: str, scattered: bool, unroll: int) -> str:
 
 def unrolls(test: str, chunk_type: str) -> list[int]:
     if test in SCATTERED:
-        return list(SCATTERED_UNROLLS)
+        deepest = min(MAX_SCATTERED_UNROLL, SCATTERED_BYTES_IN_FLIGHT // WIDTH_BYTES[chunk_type])
+        return list(dict.fromkeys((1, deepest, 4)))
     return list(dict.fromkeys(min(MAX_UNROLL[test], size // WIDTH_BYTES[chunk_type]) for size in BYTES_IN_FLIGHT[test]))
 
 

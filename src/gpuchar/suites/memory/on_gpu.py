@@ -10,7 +10,7 @@ from gpuchar.measure.tuning import fastest
 from gpuchar.store.cells import Cell, Sample, bandwidth
 from gpuchar.store.manifest import Device
 from gpuchar.suites.memory.chunks import layout_facts
-from gpuchar.suites.memory.grid import PREFETCH_BYTES, Geometry, blocks_for, unrolls
+from gpuchar.suites.memory.grid import FETCH_BYTES, PREFETCH_BYTES, SHARED_BYTES, Geometry, blocks_for, unrolls
 from gpuchar.suites.memory.scatter import BYTES_PER_VISIT
 from gpuchar.suites.memory.scratch import Launcher, Scratch
 from gpuchar.suites.memory.settings import Memory
@@ -34,14 +34,21 @@ def _launches(settings: Memory, scratch: Scratch, pool: str, timed_bytes: int) -
     return 1 if scratch.scattered or pool != "tuned" else min(MAX_LAUNCHES, -(-SAMPLE_BYTES // timed_bytes))
 
 
-def _tune(cell: Cell, settings: Memory, scratch: Scratch, bench: Bench) -> Geometry:
-    """Searched on the largest chunk alone. `dis` has its own search: a block first looks up its chunk, which a small
-    tile does not pay for."""
+def _candidates(cell: Cell, settings: Memory, scratch: Scratch, bench: Bench) -> list[Geometry]:
     most = _threads(settings, bench.device)
     fixed = settings.threads or settings.thread_fraction < 1
     choices = [most] if fixed else [threads for threads in THREADS if threads <= most]
+    warp = bench.device.warp_size or 1
+    whole_tiles = [n for n in unrolls(cell.test, cell.type) if not (scratch.spans["visits"] % (n * warp)).any()]
     ahead = PREFETCH_BYTES if (cell.test, cell.type) == ("copy", "int8") and bench.gpu.is_hopper_or_later else (0,)
-    candidates = [Geometry(*point) for point in product(choices, unrolls(cell.test, cell.type), [None], ahead)]
+    shared = SHARED_BYTES if (cell.test, cell.type) == ("write", "int8") else (0,)
+    fetch = FETCH_BYTES if cell.test == "rread" and bench.device.backend == "cuda" else (0,)
+    return [Geometry(*point) for point in product(choices, whole_tiles, [None], ahead, shared, fetch)]
+
+
+def _tune(cell: Cell, settings: Memory, scratch: Scratch, bench: Bench) -> Geometry:
+    """Searched on the largest chunk alone. `dis` has its own search: a block first looks up its chunk, which a small
+    tile does not pay for."""
     chunk = int(scratch.spans["visits"].argmax())
     size_bytes = scratch.layout.chunks[chunk].size_bytes
     launches = min(MAX_LAUNCHES, _launches(settings, scratch, "tuned", size_bytes))
@@ -53,13 +60,14 @@ def _tune(cell: Cell, settings: Memory, scratch: Scratch, bench: Bench) -> Geome
         return scratch.over_all(geometry, slice(chunk, chunk + 1)) if by_table else scratch.over_each(geometry)[chunk]
 
     def seconds(geometry: Geometry) -> float:
+        bench.gpu.limit_fetch(geometry.fetch_bytes)
         first = next(subsets)
         # The first launch keeps the device busy while the timed ones are queued.
         parts = range(first, first + 1), range(first + 1, first + 1 + launches)
         return bench.stopwatch.one_by_one([launcher(geometry)(0, part) for part in parts])[1]
 
-    problem = kernel_source("memory.cu"), cell.test, cell.type, size_bytes, settings.prime, by_table
-    return fastest(bench.device, problem, candidates, seconds)
+    problem = kernel_source("memory.cu"), cell.test, cell.type, size_bytes, settings.prime, launches, by_table
+    return fastest(bench.device, problem, _candidates(cell, settings, scratch, bench), seconds)
 
 
 def _geometry(pool: str, cell: Cell, settings: Memory, scratch: Scratch, bench: Bench) -> Geometry:
@@ -88,6 +96,10 @@ def _trial(pool: str, cell: Cell, settings: Memory, scratch: Scratch, bench: Ben
     def subsets(index: int) -> range:
         return range(index * launches, (index + 1) * launches)
 
+    def prepare(index: int) -> None:
+        bench.gpu.limit_fetch(geometry.fetch_bytes)
+        scratch.prepare(index)
+
     def run(index: int) -> Sequence[Sample]:
         salt = scratch.salt(index)
         works = [launcher(salt, subsets(index)) for launcher in launchers]
@@ -103,10 +115,10 @@ def _trial(pool: str, cell: Cell, settings: Memory, scratch: Scratch, bench: Ben
     return Trial(
         pool,
         run,
-        prepare=scratch.prepare,
+        prepare=prepare,
         verify=lambda index: scratch.verify(index, subsets(index)),
         facts={"blocks": blocks, "threads": geometry.threads, "unroll": geometry.unroll, "launches": launches}
-        | ({"prefetch_bytes": geometry.prefetch_bytes} if geometry.prefetch_bytes else {}),
+        | {name: size for name, size in geometry._asdict().items() if name.endswith("_bytes") and size},
         limits={"bandwidth": bench.device.peak_bandwidth},
     )
 

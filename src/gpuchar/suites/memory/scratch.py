@@ -83,7 +83,8 @@ class Scratch:
         def commands(salt: int, subsets: range) -> list[Command]:
             arguments = template.repeat(len(subsets))
             arguments["salt"], arguments["subset"] = salt, subsets
-            return self.gpu.chain(self._kernels[name], grid, geometry.threads, [(a,) for a in arguments.reshape(-1, 1)])
+            launches = [(argument,) for argument in arguments.reshape(-1, 1)]
+            return self.gpu.chain(self._kernels[name], grid, geometry.threads, launches, geometry.shared_bytes)
 
         return commands
 

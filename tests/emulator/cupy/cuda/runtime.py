@@ -16,6 +16,8 @@ hostAllocPortable, hostAllocMapped, memcpyDefault = 1, 2, 4
 cudaDevAttrClockRate, cudaDevAttrMemoryClockRate, cudaDevAttrGlobalMemoryBusWidth = 13, 36, 37
 cudaDevAttrIntegrated, cudaDevAttrEccEnabled, cudaDevAttrMultiProcessorCount = 18, 32, 16
 cudaDevAttrKernelExecTimeout = 17
+cudaLimitMaxL2FetchGranularity = 5
+_limits = {} if is_hip else {cudaLimitMaxL2FetchGranularity: 64}
 memcpyHostToDevice, memcpyDeviceToHost, eventDisableTiming, cudaMemAttachGlobal = 1, 2, 2, 1
 CUDA_R_32F, CUDA_R_64F, CUDA_R_16F, CUDA_R_16BF = 0, 1, 2, 14
 _ATTRIBUTES = {13: 1_000_000, 36: 2_000_000, 37: 4096, 18: 0, 32: 1, 16: 4}
@@ -56,6 +58,15 @@ def deviceGetAttribute(attribute, index):
     if is_hip:
         return _returning("hipDeviceGetAttribute", ctypes.c_int, None, attribute, index)
     return scenario.get("display") if attribute == cudaDevAttrKernelExecTimeout else _ATTRIBUTES[attribute]
+
+
+def deviceGetLimit(limit):
+    return _limits[limit]
+
+
+def deviceSetLimit(limit, value):
+    assert limit in _limits
+    _limits[limit] = value
 
 
 def deviceGetPCIBusId(index):
