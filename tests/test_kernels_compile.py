@@ -120,3 +120,11 @@ def test_a_type_keeps_its_access_width(chunk_type, width):
         # Once with a table and once without; the table's own fields may add a few.
         wanted = 2 * int(name[name.index(",") + 1 : -1]) * (2 if name.startswith("copy") else 1)
         assert [vector + bits for vector, bits in accesses].count(width) >= wanted, name
+
+
+@pytest.mark.parametrize("name", ["write_chunks<false, 1>", "read_chunks<true, 4>"])
+def test_a_chained_launch_can_wait_for_the_one_before(name):
+    """Or a sample's end could come before its earlier launches had ended, which the emulator cannot show."""
+    file, _, defines = MODULES["memory-int4"]
+    ptx = compile_module(nvrtc(), file, [name], {"LANES": 32, **defines}, "-arch=compute_90", output="PTX")
+    assert ptx.index("griddepcontrol.wait") < re.search(r"\b(ld|st)\.global", ptx).start()

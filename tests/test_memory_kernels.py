@@ -9,6 +9,7 @@ from helpers import flip_bit, measure_cell, open_cell
 
 from gpuchar.devices.host import cpu_device
 from gpuchar.errors import WrongData
+from gpuchar.measure.bench import Bench
 from gpuchar.suites.memory.scatter import choose_prime
 from gpuchar.suites.memory.settings import IN_ORDER, MODES, POOLS, TESTS, WIDTH_BYTES
 from gpuchar.units import GIB, KIB
@@ -103,12 +104,14 @@ def test_a_short_fetch_holds_for_the_tuned_pool_alone(device, monkeypatch):
         return runtime.deviceGetLimit(runtime.cudaLimitMaxL2FetchGranularity)
 
     monkeypatch.setattr(on_gpu, "FETCH_BYTES", (32,))
+    Bench(device, 1).gpu.limit_fetch(0)  # an earlier test may have left it short
+    usual = fetch_bytes()
     settings = FIXED | {"fraction": fraction(device), "pools": "tuned,ab"}
     _, (tuned, untuned) = open_cell(device, "memory/rread/seq/int32", **settings)
     tuned.prepare(0)
     assert fetch_bytes() == tuned.facts["fetch_bytes"] == 32
     untuned.prepare(0)
-    assert fetch_bytes() == 64
+    assert fetch_bytes() == usual
     assert "fetch_bytes" not in untuned.facts
 
 
@@ -212,8 +215,8 @@ def each_candidate(device, name, monkeypatch):
     ],
 )
 def test_whatever_the_search_chooses_is_right_and_stored(device, name, fact, values, monkeypatch):
-    if device.backend != "cuda":
-        pytest.skip("these choices are CUDA's")
+    if device.backend != "cuda" and fact != "shared_bytes":
+        pytest.skip("the limit is CUDA's, and warps of 64 leave out the deepest tile")
     records = each_candidate(device, name, monkeypatch)
     assert {record.status for record in records} == {"ok"}
     assert {record.fact(fact, "tuned") or "" for record in records} == values
@@ -223,6 +226,37 @@ def test_the_search_leaves_out_tiles_that_a_chunk_cannot_fill(emulated, monkeypa
     monkeypatch.setenv("EMULATOR", '{"warp_size": 64}')
     records = each_candidate(emulated.model_copy(update={"warp_size": 64}), "rcopy/seq/int8", monkeypatch)
     assert [(record.status, record.fact("unroll", "tuned")) for record in records] == [("ok", "1"), ("ok", "4")]
+
+
+def test_each_launch_holds_the_chosen_shared_memory(emulated, monkeypatch):
+    from gpuchar.suites.memory import on_gpu
+
+    monkeypatch.setattr(on_gpu, "SHARED_BYTES", (1000,))
+    _, trial = open_small(emulated, "write/seq/int8", pools="tuned", launches=3)
+    launched = ctypes.c_ulonglong.in_dll(ctypes.CDLL("libcuda.so.1"), "shared_bytes_launched")
+    before = launched.value
+    trial.run(1)
+    assert launched.value - before == 2 * 3 * 1000
+
+
+def test_the_search_times_each_fetch_and_is_repeated_for_another_count_of_launches(emulated, monkeypatch, tmp_path):
+    from gpuchar.devices.gpu import runtime
+    from gpuchar.measure.stopwatch import Stopwatch
+
+    timed = []
+
+    def quicker_if_short(self, works):
+        timed.append(runtime.deviceGetLimit(runtime.cudaLimitMaxL2FetchGranularity))
+        return timed[-1:] * len(works)
+
+    def search(launches):
+        timed.clear()
+        _, trial = open_small(emulated, "rread/seq/int4", pools="tuned", launches=launches)
+        return trial.facts["fetch_bytes"], set(timed)
+
+    monkeypatch.setenv("GPUCHAR_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(Stopwatch, "one_by_one", quicker_if_short)
+    assert [search(launches) for launches in (1, 1, 2)] == [(32, {32, 64}), (32, set()), (32, {32, 64})]
 
 
 def test_slabs(emulated):

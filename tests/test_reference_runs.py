@@ -1,10 +1,13 @@
 """What the analysis makes of real runs of healthy cards."""
 
+import re
+
 import pytest
 from helpers import ROOT
 
 from gpuchar import load
 from gpuchar.suites.hierarchy.report import levels
+from gpuchar.suites.memory.plots import by_pool
 from gpuchar.units import KIB
 
 
@@ -22,3 +25,10 @@ def test_the_inferred_caches_are_the_stated_ones(run):
     assert list(found) == ["L1", "near L2", "far L2", "DRAM"]
     sizes = [found[name].capacity_bytes for name in ("L1", "near L2", "far L2")]
     assert sizes == pytest.approx([256 * KIB, run.device.cache_bytes / 2, run.device.cache_bytes], rel=0.1)
+
+
+def test_the_report_names_all_that_the_search_chose(run):
+    *_, table = by_pool(run)
+    chosen = table.set_index("test")["int8"]
+    assert re.fullmatch(r"\d+ × \d+", chosen["read"])
+    assert re.fullmatch(r"\d+ × \d+, [\d.]+ MiB ahead", chosen["copy"])

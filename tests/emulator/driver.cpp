@@ -71,8 +71,10 @@ int cuGetErrorName(int, const char** name) { return *name = "CUDA_ERROR_EMULATED
 int cudaGetLastError() { return 0; }
 int cuFuncGetAttribute(int* value, int, Kernel) { return *value = 8, 0; }
 
+unsigned long long shared_bytes_launched;
 int cuLaunchKernel(Kernel kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
-                   unsigned, Handle stream, void** arguments, void** extra) {
+                   unsigned shared, Handle stream, void** arguments, void** extra) {
+  shared_bytes_launched += shared;
   if (!gx || !gy || gy > 65535 || !bx || bx > 1024 || gz * by * bz != 1 || extra) return 1;
   size_t sizes[32] = {};
   kernel(nullptr, nullptr, sizes);
@@ -89,7 +91,8 @@ int cuLaunchKernel(Kernel kernel, unsigned gx, unsigned gy, unsigned gz, unsigne
 struct Config { unsigned g[3], b[3], shared; Handle stream; int* attributes; unsigned count; };
 int cuLaunchKernelEx(Config* c, Kernel kernel, void** arguments, void** extra) {
   if (c->count != 1 || c->attributes[0] != 6 || c->attributes[2] != 1) return 1;
-  return cuLaunchKernel(kernel, c->g[0], c->g[1], c->g[2], c->b[0], c->b[1], c->b[2], 0, c->stream, arguments, extra);
+  return cuLaunchKernel(kernel, c->g[0], c->g[1], c->g[2], c->b[0], c->b[1], c->b[2], c->shared, c->stream, arguments,
+                        extra);
 }
 #endif
 int cuMemcpyHtoDAsync_v2(void* to, void* from, size_t n, Handle s) { return submit(s, COPY, [=] { memmove(to, from, n); }); }

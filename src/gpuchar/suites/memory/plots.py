@@ -10,9 +10,10 @@ from gpuchar.analysis.run import Run
 from gpuchar.report import theme
 from gpuchar.suites.memory.report import LABELS, chunk_table, main_rows
 from gpuchar.suites.memory.settings import IN_ORDER, MODES, POOLS, WIDTH_BYTES
-from gpuchar.units import GIB
+from gpuchar.units import GIB, show_size
 
 TYPES = list(WIDTH_BYTES)
+EXTRAS = {"prefetch_bytes": "{} ahead", "shared_bytes": "holding {}", "fetch_bytes": "fetches of {}"}
 
 
 def address_figure(chunks: pd.DataFrame, test: str) -> Figure:
@@ -64,6 +65,13 @@ def by_type_and_mode(run: Run) -> Iterator[Figure]:
         yield theme.bars(LABELS[test], rows, "type", "mode", "bandwidth", MODES)
 
 
+def _choice(facts: pd.DataFrame) -> str:
+    """Of the first mode."""
+    chosen = where(facts, mode=facts["mode"].iloc[0]).set_index("name")["text"]
+    extras = (words.format(show_size(int(chosen[name]))) for name, words in EXTRAS.items() if name in chosen)
+    return ", ".join([" × ".join(chosen.filter(["threads", "unroll"])), *extras])
+
+
 def by_pool(run: Run) -> Iterator[Figure | str | pd.DataFrame]:
     pools = where(run.measured, variant=POOLS)
     if pools.empty:
@@ -74,8 +82,8 @@ def by_pool(run: Run) -> Iterator[Figure | str | pd.DataFrame]:
     else:
         for (test, mode), rows in pools.groupby(["test", "mode"], sort=False):
             yield theme.bars(f"{LABELS[test]}, {mode}: block pools", rows, "variant", "type", "bandwidth", TYPES)
-    facts = where(run.facts, variant="tuned", name=["threads", "unroll"]).drop_duplicates(["test", "type", "name"])
+    facts = where(run.facts, variant="tuned", name=["threads", "unroll", *EXTRAS])
     if not facts.empty:
         yield "The search chose these threads a block × accesses in flight a thread."
-        chosen = facts.groupby(["test", "type"], sort=False)["text"].agg(" × ".join)
+        chosen = facts.groupby(["test", "type"], sort=False)[["mode", "name", "text"]].apply(_choice)
         yield chosen.unstack(sort=False).reset_index().rename_axis(columns=None)
