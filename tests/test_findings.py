@@ -149,6 +149,25 @@ def test_a_slow_region(tmp_path):
     assert found(run) == [("slow_region", "warning")] and "chunk 2 at 2 GiB (10.0%" in message(run, "slow_region")
 
 
+@pytest.mark.parametrize(
+    ("throttled", "rates", "is_slow"),
+    [
+        (True, {"int8": 2.7e12, "int4": 3e12}, False),
+        (True, {"int8": 3e12, "int32": 2.7e12, "int4": 2.7e12}, True),
+        (True, {"int8": 2.7e12}, True),
+        (False, {"int8": 2.7e12, "int4": 3e12}, True),
+    ],
+)
+def test_a_throttled_cell_blames_no_chunk_that_the_other_types_find_even(tmp_path, throttled, rates, is_slow):
+    records = {}
+    for chunk_type, rate in rates.items():
+        record = record_of(3e12, readings=[{"throttle_reasons": 0x04 * throttled}])
+        record.note(chunks="0:1 1:1 2:1 3:1")
+        record.samples["tuned"] += [Sample("bandwidth", rate if i == 3 else 3e12, "B/s", i) for i in range(4)] * 6
+        records[f"memory/read/seq/{chunk_type}"] = record
+    assert (("slow_region", "warning") in found(store_run(tmp_path, records))) == is_slow
+
+
 @pytest.mark.parametrize(("median", "code"), [(4e12, "above_limit"), (1e12, "low_bandwidth")])
 def test_a_figure_that_cannot_be_right(tmp_path, median, code):
     assert found(store_run(tmp_path, {READ: record_of(median, limit=3.35e12)})) == [(code, "warning")]

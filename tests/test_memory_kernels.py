@@ -2,6 +2,7 @@
 
 import ctypes
 import zlib
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from helpers import flip_bit, measure_cell, open_cell
 from gpuchar.devices.host import cpu_device
 from gpuchar.errors import WrongData
 from gpuchar.measure.bench import Bench
-from gpuchar.suites.memory.scatter import choose_prime
+from gpuchar.suites.memory.scatter import choose_prime, in_turn
 from gpuchar.suites.memory.settings import IN_ORDER, MODES, POOLS, TESTS, WIDTH_BYTES
 from gpuchar.units import GIB, KIB
 
@@ -257,6 +258,31 @@ def test_the_search_times_each_fetch_and_is_repeated_for_another_count_of_launch
     monkeypatch.setenv("GPUCHAR_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(Stopwatch, "one_by_one", quicker_if_short)
     assert [search(launches) for launches in (1, 1, 2)] == [(32, {32, 64}), (32, set()), (32, {32, 64})]
+
+
+def test_each_round_starts_elsewhere_and_each_chunk_keeps_its_own_time(emulated, monkeypatch):
+    from gpuchar.suites.memory.scratch import Scratch
+
+    def naming_their_chunk(self, geometry):
+        return [lambda salt, subsets, chunk=chunk: chunk for chunk in range(3)]
+
+    monkeypatch.setattr(Scratch, "over_each", naming_their_chunk)
+    bench, trial = open_small(emulated, "read/seq/int4", chunks=UNEQUAL["chunks"])
+    firsts = []
+
+    def a_second_more_for_each_chunk(works):
+        firsts.append(works[0])
+        return [1 + chunk for chunk in works]
+
+    monkeypatch.setattr(bench.stopwatch, "one_by_one", a_second_more_for_each_chunk)
+    for index in (1, 2, 3):
+        assert [(s.part, s.elapsed_s) for s in trial.run(index)] == [(None, 6), (0, 1), (1, 2), (2, 3)]
+    assert sorted(firsts) == [0, 1, 2]
+
+
+def test_no_chunk_is_in_the_last_fifth_of_more_than_two_rounds_of_six():
+    late = Counter(chunk for index in range(1, 7) for chunk in in_turn(132, index)[-26:])
+    assert max(late.values()) == 2
 
 
 def test_slabs(emulated):

@@ -8,6 +8,7 @@ from gpuchar.kernels.jit import compile_host
 from gpuchar.measure.bench import Bench, Trial
 from gpuchar.store.cells import Cell, Sample, bandwidth
 from gpuchar.suites.memory import chunks
+from gpuchar.suites.memory.scatter import in_turn
 from gpuchar.suites.memory.settings import WIDTH_BYTES, Memory
 
 ELEMENT = {"int8": "i8", "int32": "i32", "uint64": "i64", "int4": "<2 x i64>"}
@@ -43,7 +44,7 @@ def trial(cell: Cell, settings: Memory, bench: Bench) -> Trial:
 
     def run(index: int) -> Sequence[Sample]:
         each = []
-        for chunk in numbers:
+        for chunk in in_turn(len(numbers), index):
             results = [call(cell.test, chunk, index) for _ in range(launches)]
             read_sums[chunk] = sum(sum(sums) for _, sums in results) % 2**64
             each.append(bandwidth(layout.chunks[chunk].size_bytes * launches, sum(s for s, _ in results), part=chunk))

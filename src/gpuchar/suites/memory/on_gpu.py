@@ -11,7 +11,7 @@ from gpuchar.store.cells import Cell, Sample, bandwidth
 from gpuchar.store.manifest import Device
 from gpuchar.suites.memory.chunks import layout_facts
 from gpuchar.suites.memory.grid import FETCH_BYTES, PREFETCH_BYTES, SHARED_BYTES, Geometry, blocks_for, unrolls
-from gpuchar.suites.memory.scatter import BYTES_PER_VISIT
+from gpuchar.suites.memory.scatter import BYTES_PER_VISIT, in_turn
 from gpuchar.suites.memory.scratch import Launcher, Scratch
 from gpuchar.suites.memory.settings import Memory
 from gpuchar.units import GIB
@@ -102,13 +102,14 @@ def _trial(pool: str, cell: Cell, settings: Memory, scratch: Scratch, bench: Ben
 
     def run(index: int) -> Sequence[Sample]:
         salt = scratch.salt(index)
-        works = [launcher(salt, subsets(index)) for launcher in launchers]
+        order = in_turn(len(launchers), index if cell.mode == "seq" else 0)
+        works = [launchers[chunk](salt, subsets(index)) for chunk in order]
         if cell.mode == "con":
             total_s, each_s = bench.stopwatch.together(works, settings.streams)
         else:
             each_s = bench.stopwatch.one_by_one(works)
             total_s = sum(each_s)
-        parts = enumerate(each_s) if cell.mode != "dis" else ()
+        parts = sorted(zip(order, each_s, strict=True)) if cell.mode != "dis" else ()
         each = [bandwidth(moved[chunk] * launches, elapsed_s, part=chunk) for chunk, elapsed_s in parts]
         return [bandwidth(sum(moved) * launches, total_s), *each]
 

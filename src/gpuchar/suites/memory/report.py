@@ -6,6 +6,7 @@ import pandas as pd
 
 from gpuchar.analysis.headlines import Headline, best, where
 from gpuchar.analysis.run import Run
+from gpuchar.analysis.summary import throttle_bits
 from gpuchar.analysis.verdict import Finding, some
 from gpuchar.devices.amd import last_cache_bytes
 from gpuchar.stats import MAD_TO_SIGMA, estimate
@@ -41,12 +42,14 @@ def chunk_table(run: Run) -> pd.DataFrame:
     """Each chunk of each `seq` cell, with its deficit against the chunks of its own size, and whether it is slow.
 
     Slow is more than 2% and six robust deviations below their median, with the whole interval at least 1% below.
+    A throttled cell may have met the chunk while its clock was low, so it needs another type's cell to agree.
     """
     variants = set(main_rows(run)["variant"])
-    rows = []
+    rows, throttled = [], []
     for cell, record in run.records.items():
         for variant in variants & set(record.samples) if cell.mode == "seq" and record.status == "ok" else ():
             values: dict[int | None, list[float]] = {}
+            was_throttled = bool(throttle_bits(record))
             for sample in record.samples[variant]:
                 values.setdefault(sample.part, []).append(sample.value)
             for chunk, text in enumerate((record.fact("chunks", variant) or record.fact("chunks")).split()):
@@ -54,6 +57,7 @@ def chunk_table(run: Run) -> pd.DataFrame:
                 rows.append(
                     (cell.test, cell.type, chunk, *map(parse_size, text.split(":")), e.value, e.low, e.high, limit)
                 )
+                throttled.append(was_throttled)
     table = pd.DataFrame(rows, columns=CHUNK_COLUMNS).astype(dict.fromkeys(CHUNK_COLUMNS[5:], float))
     alike = [table["test"], table["type"], table["size_bytes"]]
     typical = table["median"].groupby(alike).transform("median")
@@ -64,6 +68,8 @@ def chunk_table(run: Run) -> pd.DataFrame:
         & (deficit > SLOW_DEVIATIONS * sigma)
         & (table["ci_high"] < typical * (1 - SLOW_DEFICIT / 2))
     )
+    types = slow.groupby([table["test"], table["chunk"]])
+    slow &= ~pd.Series(throttled, dtype=bool) | (types.transform("sum") > 1) | (types.transform("size") == 1)
     return table.assign(
         deficit=deficit, slow=slow & (deficit.groupby(alike).transform("size") >= FEWEST_PEERS), unit="B/s"
     )

@@ -1,4 +1,4 @@
-"""The scattered order: visit i is element i × prime mod length."""
+"""Orders that spread evenly. The scattered one: visit i is element i × prime mod length."""
 
 import math
 from functools import cache
@@ -9,6 +9,13 @@ from gpuchar.suites.memory.settings import is_prime
 BYTES_PER_VISIT = 128  # a launch touches one element for each 128 bytes of a chunk
 GOLDEN = (math.sqrt(5) - 1) / 2
 CANDIDATES = 512
+
+
+def in_turn(chunk_count: int, round_index: int) -> list[int]:
+    """Each round starts at another chunk. Or a clock that sinks in the course of a round, as under the power limit,
+    would always slow the same ones."""
+    first = int(round_index * GOLDEN % 1 * chunk_count)
+    return [*range(first, chunk_count), *range(first)]
 
 
 def _largest_quotient(numerator: int, denominator: int) -> int:
