@@ -15,7 +15,7 @@ memory:
   pools: [tuned]
   chunk_size: null
   chunks: null
-  max_chunks: 8
+  max_chunks: null
   fraction: 0.95
   slab_size: null
   launches: null
