@@ -155,10 +155,12 @@ def test_a_slow_region(tmp_path):
         (True, {"int8": 2.7e12, "int4": 3e12}, False),
         (True, {"int8": 3e12, "int32": 2.7e12, "int4": 2.7e12}, True),
         (True, {"int8": 2.7e12}, True),
+        (True, {"int8": 3e12, "int4": 2.7e12}, True),
+        (True, {"int8": 2.7e12, "int4": 2.955e12}, True),
         (False, {"int8": 2.7e12, "int4": 3e12}, True),
     ],
 )
-def test_a_throttled_cell_blames_no_chunk_that_the_other_types_find_even(tmp_path, throttled, rates, is_slow):
+def test_a_throttled_cell_blames_no_chunk_that_the_widest_type_finds_even(tmp_path, throttled, rates, is_slow):
     records = {}
     for chunk_type, rate in rates.items():
         record = record_of(3e12, readings=[{"throttle_reasons": 0x04 * throttled}])

@@ -280,6 +280,11 @@ def test_each_round_starts_elsewhere_and_each_chunk_keeps_its_own_time(emulated,
     assert sorted(firsts) == [0, 1, 2]
 
 
+def test_the_host_stores_its_chunks_in_order_whichever_came_first():
+    _, (trial,) = open_cell(cpu_device(), "memory/write/seq/int4", chunks=UNEQUAL["chunks"], launches=1)
+    assert [(s.part, s.size_bytes) for s in trial.run(1)] == [(None, 4 * CHUNK), (0, CHUNK), (1, 2 * CHUNK), (2, CHUNK)]
+
+
 def test_no_chunk_is_in_the_last_fifth_of_more_than_two_rounds_of_six():
     late = Counter(chunk for index in range(1, 7) for chunk in in_turn(132, index)[-26:])
     assert max(late.values()) == 2

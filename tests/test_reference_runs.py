@@ -8,6 +8,7 @@ from helpers import ROOT
 from gpuchar import load
 from gpuchar.suites.hierarchy.report import levels
 from gpuchar.suites.memory.plots import by_pool
+from gpuchar.suites.memory.report import evenness
 from gpuchar.units import KIB
 
 
@@ -32,3 +33,8 @@ def test_the_report_names_all_that_the_search_chose(run):
     chosen = table.set_index("test")["int8"]
     assert re.fullmatch(r"\d+ × \d+", chosen["read"])
     assert re.fullmatch(r"\d+ × \d+, [\d.]+ MiB ahead", chosen["copy"])
+
+
+def test_a_sinking_clock_does_not_count_as_uneven_memory(run):
+    (sentence,) = evenness(run)
+    assert re.search(r"none stands out as slow: the slowest is 0\.\d% below", sentence)

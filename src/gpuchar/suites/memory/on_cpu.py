@@ -43,12 +43,13 @@ def trial(cell: Cell, settings: Memory, bench: Bench) -> Trial:
                 call("write", chunk, index, flip=WRONG_IN_EVERY_BIT)
 
     def run(index: int) -> Sequence[Sample]:
-        each = []
+        timed = {}
         for chunk in in_turn(len(numbers), index):
             results = [call(cell.test, chunk, index) for _ in range(launches)]
             read_sums[chunk] = sum(sum(sums) for _, sums in results) % 2**64
-            each.append(bandwidth(layout.chunks[chunk].size_bytes * launches, sum(s for s, _ in results), part=chunk))
-        return [bandwidth(layout.working_set_bytes * launches, sum(s.elapsed_s or 0 for s in each)), *each]
+            timed[chunk] = sum(s for s, _ in results)
+        each = [bandwidth(layout.chunks[chunk].size_bytes * launches, timed[chunk], part=chunk) for chunk in numbers]
+        return [bandwidth(layout.working_set_bytes * launches, sum(timed.values())), *each]
 
     expected_sums: dict[int, int] = {}
 

@@ -38,40 +38,48 @@ def main_rows(run: Run) -> pd.DataFrame:
     )
 
 
+def _met_at_a_low_clock(table: pd.DataFrame, deficit: pd.Series) -> pd.Series:
+    """Narrow accesses follow the clock, so a throttled cell of them yields where the widest find the chunk even."""
+    place, width = [table["test"], table["chunk"]], table["type"].map(WIDTH_BYTES).astype(float)
+    is_widest = width == width.groupby(place).transform("max")
+    is_even = deficit.where(is_widest).groupby(place).transform("max") < SLOW_DEFICIT / 2
+    return table["throttled"].astype(bool) & ~is_widest & is_even
+
+
 def chunk_table(run: Run) -> pd.DataFrame:
     """Each chunk of each `seq` cell, with its deficit against the chunks of its own size, and whether it is slow.
 
     Slow is more than 2% and six robust deviations below their median, with the whole interval at least 1% below.
-    A throttled cell may have met the chunk while its clock was low, so it needs another type's cell to agree.
     """
     variants = set(main_rows(run)["variant"])
-    rows, throttled = [], []
+    rows = []
     for cell, record in run.records.items():
         for variant in variants & set(record.samples) if cell.mode == "seq" and record.status == "ok" else ():
             values: dict[int | None, list[float]] = {}
-            was_throttled = bool(throttle_bits(record))
+            throttled = bool(throttle_bits(record))
             for sample in record.samples[variant]:
                 values.setdefault(sample.part, []).append(sample.value)
             for chunk, text in enumerate((record.fact("chunks", variant) or record.fact("chunks")).split()):
                 e, limit = estimate(values[chunk]), record.limits.get((variant, "bandwidth"))
-                rows.append(
-                    (cell.test, cell.type, chunk, *map(parse_size, text.split(":")), e.value, e.low, e.high, limit)
-                )
-                throttled.append(was_throttled)
-    table = pd.DataFrame(rows, columns=CHUNK_COLUMNS).astype(dict.fromkeys(CHUNK_COLUMNS[5:], float))
+                place = cell.test, cell.type, chunk, *map(parse_size, text.split(":"))
+                rows.append((*place, e.value, e.low, e.high, limit, throttled))
+    table = pd.DataFrame(rows, columns=[*CHUNK_COLUMNS, "throttled"]).astype(dict.fromkeys(CHUNK_COLUMNS[5:], float))
     alike = [table["test"], table["type"], table["size_bytes"]]
     typical = table["median"].groupby(alike).transform("median")
     deficit = 1 - table["median"] / typical
     sigma = MAD_TO_SIGMA * deficit.abs().groupby(alike).transform("median")
+    by_clock = _met_at_a_low_clock(table, deficit)
     slow = (
-        (deficit > SLOW_DEFICIT)
+        ~by_clock
+        & (deficit > SLOW_DEFICIT)
         & (deficit > SLOW_DEVIATIONS * sigma)
         & (table["ci_high"] < typical * (1 - SLOW_DEFICIT / 2))
     )
-    types = slow.groupby([table["test"], table["chunk"]])
-    slow &= ~pd.Series(throttled, dtype=bool) | (types.transform("sum") > 1) | (types.transform("size") == 1)
     return table.assign(
-        deficit=deficit, slow=slow & (deficit.groupby(alike).transform("size") >= FEWEST_PEERS), unit="B/s"
+        deficit=deficit,
+        by_clock=by_clock,
+        slow=slow & (deficit.groupby(alike).transform("size") >= FEWEST_PEERS),
+        unit="B/s",
     )
 
 
@@ -97,7 +105,7 @@ def describe(run: Run) -> Iterator[str]:
 
 
 def evenness(run: Run) -> Iterator[str]:
-    chunks = where(chunk_table(run), test=IN_ORDER)
+    chunks = where(chunk_table(run), test=IN_ORDER, by_clock=False)
     if chunks["chunk"].nunique() >= FEWEST_PEERS:
         regions = chunks.drop_duplicates("chunk")
         covered = f"{count(len(regions), 'chunk')} ({show_size(regions['size_bytes'].sum())})"
