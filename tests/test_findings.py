@@ -141,11 +141,15 @@ def test_an_idle_clock_is_no_evidence_of_throttling(tmp_path):
     assert found(run) == [("power_limit", "note")] and "1,900 MHz" in message(run, "power_limit")
 
 
-def test_a_slow_region(tmp_path):
-    record = record_of(3e12)
+def with_one_chunk_at(rate, chunk, **more):
+    record = record_of(3e12, **more)
     record.note(chunks="0:1 1:1 2:1 3:1")
-    record.samples["tuned"] += [Sample("bandwidth", 2.7e12 if i == 2 else 3e12, "B/s", i) for i in range(4)] * 6
-    run = store_run(tmp_path, {READ: record})
+    record.samples["tuned"] += [Sample("bandwidth", rate if i == chunk else 3e12, "B/s", i) for i in range(4)] * 6
+    return record
+
+
+def test_a_slow_region(tmp_path):
+    run = store_run(tmp_path, {READ: with_one_chunk_at(2.7e12, chunk=2)})
     assert found(run) == [("slow_region", "warning")] and "chunk 2 at 2 GiB (10.0%" in message(run, "slow_region")
 
 
@@ -161,12 +165,11 @@ def test_a_slow_region(tmp_path):
     ],
 )
 def test_a_throttled_cell_blames_no_chunk_that_the_widest_type_finds_even(tmp_path, throttled, rates, is_slow):
-    records = {}
-    for chunk_type, rate in rates.items():
-        record = record_of(3e12, readings=[{"throttle_reasons": 0x04 * throttled}])
-        record.note(chunks="0:1 1:1 2:1 3:1")
-        record.samples["tuned"] += [Sample("bandwidth", rate if i == 3 else 3e12, "B/s", i) for i in range(4)] * 6
-        records[f"memory/read/seq/{chunk_type}"] = record
+    readings = [{"throttle_reasons": 0x04 * throttled}]
+    records = {
+        f"memory/read/seq/{chunk_type}": with_one_chunk_at(rate, chunk=3, readings=readings)
+        for chunk_type, rate in rates.items()
+    }
     assert (("slow_region", "warning") in found(store_run(tmp_path, records))) == is_slow
 
 

@@ -158,10 +158,11 @@ class Gpu:
 
         Where the card can, each is made ready while the one before it drains, which closes the gap between them.
         """
+        can_chain = self.is_hopper_or_later
         blocks = grid if isinstance(grid, tuple) else (grid,)
 
         def command(place: int, arguments: Sequence[object]) -> Command:
-            if place == 0 or not self.is_hopper_or_later:
+            if place == 0 or not can_chain:
                 return launch(kernel, grid, threads, *arguments, shared_bytes=shared_bytes)
             arrays = [np.asarray(argument) for argument in arguments]
             return lambda stream: driver.launch_chained(
