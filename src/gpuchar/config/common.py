@@ -67,3 +67,8 @@ class Health(Section):
     baseline: Annotated[str | None, Auto] = Field(
         None, description="The folder of a known-good run of the same model, which every card must keep up with."
     )
+    thresholds: Annotated[str | None, Auto] = Field(
+        None,
+        description="A thresholds file (see verdict.md). It is copied into the run, whose report gets an acceptance"
+        " sheet.",
+    )
