@@ -48,6 +48,8 @@ health:
   # power_limit_w: auto
   ## The folder of a known-good run of the same model, which every card must keep up with.
   # baseline: auto
+  ## A thresholds file (see verdict.md). It is copied into the run, whose report gets an acceptance sheet.
+  # thresholds: auto
 
 # A fleet's nodes, for `--profile slurm`.
 cluster:
