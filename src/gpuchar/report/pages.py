@@ -1,5 +1,7 @@
-"""An executed notebook as one self-contained page: no code, no script, no request."""
+"""An executed notebook as one self-contained page: no code and no request."""
 
+import base64
+import hashlib
 from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
@@ -16,6 +18,7 @@ from gpuchar.store.folder import RunFolder
 from gpuchar.store.manifest import Manifest, read_manifest
 from gpuchar.units import count
 
+DATA = "../summary.csv"
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("gpuchar.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
 )
@@ -41,13 +44,27 @@ def _blocks(notebook: Any) -> Iterator[dict[str, Any]]:
                 yield {"html": Markup(data["text/html"])}
 
 
+def _script(name: str) -> dict[str, str]:
+    """The page's policy names the script by its digest, so no other script can run."""
+    if not (file := Path(__file__).with_name("templates") / f"{name}.js").exists():
+        return {}
+    script = file.read_text(encoding="utf-8")
+    return {
+        "script": Markup(script),
+        "script_digest": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    }
+
+
 def render_to(page: Path, notebook: Path, **header: object) -> None:
+    """The page includes templates/NAME.css and NAME.js, where they exist. NAME is the notebook's."""
     blocks = _blocks(nbformat.read(notebook, as_version=4))
     groups = [(is_figure, list(group)) for is_figure, group in groupby(blocks, lambda block: "png" in block)]
-    write_atomically(page, TEMPLATES.get_template("page.html").render(groups=groups, **header))
+    template, name = TEMPLATES.get_template("page.html"), notebook.stem
+    write_atomically(page, template.render(groups=groups, name=name, **_script(name), **header))
 
 
-def render(name: str, folder: RunFolder) -> None:
+def render(name: str, folder: RunFolder, data: str = DATA) -> None:
+    """`data` is the address of the run's summary, as seen from the page."""
     manifest = read_manifest(folder.manifest)
     titles = page_titles(manifest)
     render_to(
@@ -57,13 +74,14 @@ def render(name: str, folder: RunFolder) -> None:
         run=folder.path.resolve().name,
         devices=[count(len(manifest.nodes), "node")] if manifest.nodes else [d.label for d in manifest.devices],
         links=[(folder.page(page).name, title, page == name) for page, title in titles.items()],
+        data=data,
     )
 
 
-def render_all(folder: RunFolder) -> None:
+def render_all(folder: RunFolder, data: str = DATA) -> None:
     """Without the workflow, which has a job for each notebook and each page."""
     from gpuchar.report.notebooks import execute  # here, because a page's job need not load papermill
 
     for name in page_titles(read_manifest(folder.manifest)):
         execute(name, folder)
-        render(name, folder)
+        render(name, folder, data)
