@@ -1,16 +1,21 @@
 #!/bin/bash
-# A real SLURM on this machine, on loopback, for the tests. Needs root, munge, slurmctld, slurmd and slurm-client.
+# A real SLURM on this machine, on loopback, for the tests. Needs root and the packages that .ci/run installs.
 #
-#   local_slurm.sh start DIR    then put DIR/bin first on the PATH
+#   local_slurm.sh start DIR [LINE...]    then put DIR/bin first on the PATH
 #   local_slurm.sh stop DIR
 #
+# Each LINE is added to slurm.conf. Accounting is on, with the account "ops" and the QOS "high", unless a LINE sets
+# AccountingStorageType. Its database has a socket in DIR, and no port.
+#
 # The partition "main" has n1 to n4, and "cards" has g1 and g2. SLURM lists two GPUs for each of those, which are
-# ordinary devices; it tells a job of them on g1, and not on g2. Nothing of the machine's own SLURM is read or changed.
+# ordinary devices. On g1 they have the type h100, and jobs are told of them. On g2 they have no type, and jobs are not
+# told. Nothing of the machine's own SLURM or database is read or changed.
 set -euo pipefail
 PATH=$PATH:/usr/sbin
 dir=$(realpath -m "$2")
+lines=("${@:3}")
 nodes=(n1 n2 n3 n4 g1 g2)
-export SLURM_CONF=$dir/slurm.conf
+export SLURM_CONF=$dir/slurm.conf MYSQL_UNIX_PORT=$dir/mariadb/socket
 
 daemon() {
     local name=$1
@@ -39,7 +44,7 @@ configure() {
     # Held open together, so that they differ.
     read -ra ports < <(python3 -c "
 import socket
-print(*(s.getsockname()[1] for s in [socket.create_server(('$address', 0)) for _ in range(${#nodes[@]} + 1)]))")
+print(*(s.getsockname()[1] for s in [socket.create_server(('$address', 0)) for _ in range(${#nodes[@]} + 2)]))")
     cat >"$SLURM_CONF" <<EOF
 ClusterName=gpuchar
 SlurmctldHost=localhost($address)
@@ -60,19 +65,54 @@ MpiDefault=none
 MailProg=/bin/true
 KillWait=2
 GresTypes=gpu
+PreemptType=preempt/partition_prio
+PreemptMode=CANCEL
 EOF
+    local -A cards=([g1]=Gres=gpu:h100:2 [g2]=Gres=gpu:2)
     for i in "${!nodes[@]}"; do
-        gres=$([[ ${nodes[i]} != g* ]] || echo Gres=gpu:2)
+        gres=${cards[${nodes[i]}]:-}
         echo "NodeName=${nodes[i]} NodeHostname=localhost NodeAddr=$address Port=${ports[i]} CPUs=2 RealMemory=4000 $gres"
     done >>"$SLURM_CONF"
-    printf '%s\n' 'PartitionName=main Nodes=n[1-4] Default=YES' 'PartitionName=cards Nodes=g[1-2]' >>"$SLURM_CONF"
-    printf '%s\n' 'NodeName=g1 Name=gpu File=/dev/null,/dev/zero Flags=nvidia_gpu_env' \
+    printf '%s\n' 'PartitionName=main Nodes=n[1-4] Default=YES' 'PartitionName=cards Nodes=g[1-2]' "${lines[@]}" >>"$SLURM_CONF"
+    printf '%s\n' 'NodeName=g1 Name=gpu Type=h100 File=/dev/null,/dev/zero Flags=nvidia_gpu_env' \
         'NodeName=g2 Name=gpu File=/dev/null,/dev/zero Flags=no_gpu_env' >"$dir/gres.conf"
     # Snakemake's plugin drops SLURM_CONF inside a job.
     for name in sacct sacctmgr sbatch scancel scontrol sinfo squeue srun sshare; do
         printf '#!/bin/sh\nSLURM_CONF=%q exec %q "$@"\n' "$SLURM_CONF" "$(command -v $name)" >"$dir/bin/$name"
         chmod +x "$dir/bin/$name"
     done
+}
+
+start_accounting() {
+    cat >>"$SLURM_CONF" <<EOF
+AccountingStorageType=accounting_storage/slurmdbd
+AccountingStorageHost=$address
+AccountingStoragePort=${ports[-2]}
+AccountingStoragePass=$dir/munge.socket
+AccountingStorageEnforce=associations,limits,qos
+EOF
+    install -m 600 /dev/stdin "$dir/slurmdbd.conf" <<EOF
+DbdHost=localhost
+DbdPort=${ports[-2]}
+CommunicationParameters=NoInAddrAny
+AuthType=auth/munge
+AuthInfo=socket=$dir/munge.socket
+PidFile=$dir/slurmdbd.pid
+StorageType=accounting_storage/mysql
+StorageHost=localhost
+StorageUser=root
+EOF
+    local options=(--no-defaults --datadir="$dir/mariadb" --innodb-log-file-size=8M --debug-no-sync)
+    mariadb-install-db "${options[@]}" --skip-test-db --skip-name-resolve >"$dir/install.log" 2>&1
+    daemon mariadb mariadbd "${options[@]}" --user=root --socket="$MYSQL_UNIX_PORT" --skip-networking
+    await '[[ -S $MYSQL_UNIX_PORT ]]'
+    daemon slurmdbd slurmdbd -D
+    await 'sacctmgr -n list cluster &>/dev/null'
+    sacctmgr -iQ add cluster gpuchar
+    sacctmgr -iQ add qos high
+    sacctmgr -iQ add account ops
+    sacctmgr -iQ add user root account=ops
+    sacctmgr -iQ modify user root set qos+=high
 }
 
 start() {
@@ -82,6 +122,7 @@ start() {
     daemon munged munged --foreground --force --socket="$dir/munge.socket" --key-file="$dir/munge.key" \
         --pid-file="$dir/munged.pid" --seed-file="$dir/munge.seed"
     await '[[ -S $dir/munge.socket ]]'
+    grep -q ^AccountingStorageType "$SLURM_CONF" || start_accounting >/dev/null
     daemon slurmctld slurmctld -D -c
     for node in "${nodes[@]}"; do daemon "$node" slurmd -D -N "$node"; done
     await '[[ $(sinfo -hN -t idle 2>/dev/null | wc -l) == "${#nodes[@]}" ]]'
@@ -107,5 +148,5 @@ stop() {
 case $1 in
 start) start ;;
 stop) stop ;;
-*) echo "usage: $0 start|stop DIR" >&2 && exit 2 ;;
+*) echo "usage: $0 start DIR [LINE...] | stop DIR" >&2 && exit 2 ;;
 esac

@@ -2,10 +2,8 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
-import tempfile
 from datetime import datetime
 
 import emulator
@@ -15,31 +13,7 @@ from helpers import ROOT, TINY, command, contents, gpuchar, wait_until, write_pl
 from gpuchar import load
 from gpuchar.devices import presence
 
-SCRIPT = ROOT / "tests" / "local_slurm.sh"
-NO_LOOPBACK = 77
 OFTEN = ("--slurm-init-seconds-before-status-checks", "1", "--seconds-between-status-checks", "1")
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    """The variables that lead to it. Its folder's path is short, for it holds sockets."""
-    programs = ("munged", "slurmctld", "slurmd", "sbatch")
-    if os.geteuid() or not all(shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin") for name in programs):
-        pytest.skip("needs root, and munge and SLURM installed")
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        try:
-            started = subprocess.run([SCRIPT, "start", folder], capture_output=True, text=True)
-            if started.returncode == NO_LOOPBACK:
-                pytest.skip(started.stderr)
-            assert started.returncode == 0, started.stderr
-            yield {"PATH": f"{folder}/bin:{os.environ['PATH']}"}
-        finally:
-            subprocess.run([SCRIPT, "stop", folder], check=True)
-
-
-@pytest.fixture
-def slurm(cluster):
-    return lambda *words: subprocess.check_output(words, env=os.environ | cluster, text=True).strip()
 
 
 def states(run):
