@@ -1,0 +1,51 @@
+"""The commands that gpuchar prints for its user to copy, written so that a shell runs them as they stand."""
+
+import re
+import shlex
+import shutil
+import sys
+from collections.abc import Callable, Iterable
+from itertools import count
+from pathlib import Path
+from typing import TypeAlias
+
+from gpuchar.analysis.run import Run
+
+Word: TypeAlias = str | Path | tuple[str, Path]
+"""The pair is one entry of --config: a key and a path."""
+
+WHERE_TO_RUN = "Commands with a path in results/ are for the folder that contains results/."
+
+
+def _line(program: list[str], words: Iterable[Word], place: Callable[[Path], Path]) -> str:
+    def text(word: Word) -> str:
+        if isinstance(word, tuple):
+            return f"{word[0]}={text(word[1])}"
+        return str(place(word.resolve())) if isinstance(word, Path) else word
+
+    return shlex.join([*program, *map(text, words)])
+
+
+def in_terminal(*words: Word) -> str:
+    """`gpuchar WORDS`, for any working folder. After `make run`, gpuchar is not on the PATH."""
+    return _line(["gpuchar"] if shutil.which("gpuchar") else [sys.executable, "-m", "gpuchar"], words, Path)
+
+
+def _from_results(path: Path) -> Path:
+    inside = re.search(r"/(results/[^/]+(?:/nodes/[^/]+)?(?:/config\.yaml)?)$", str(path))
+    return Path(inside[1]) if inside else path
+
+
+def on_page(*words: Word) -> str:
+    """`gpuchar WORDS`. Pages are shared and results/ is moved, so a path starts at results/ where it can."""
+    return _line(["gpuchar"], words, _from_results)
+
+
+def again(run: Run, purpose: str = "again") -> list[Word]:
+    """The words that measure a run's config once more, under a name that no run beside it has. More entries of
+    --config may follow them."""
+    stem = re.sub(r"[^A-Za-z0-9]+", "-", run.name)[:80].strip("-") or "run"
+    names = (f"{stem}-{purpose}" + f"-{number}" * (number > 1) for number in count(1))
+    name = next(name for name in names if not run.path.resolve().with_name(name).exists())
+    stored: list[Word] = ["--configfile", run.folder.config] if run.folder.config.exists() else []
+    return ["run", *stored, "--config", f"run={name}"]
