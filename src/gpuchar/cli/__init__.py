@@ -19,10 +19,13 @@ COMMANDS = {
     "doctor": "say what is missing, and how to fix it",
     **{name: suite.command for name, suite in shipped().items() if suite.command},
     "check": "give a run's verdict to scripts",
-    "compare": "compare two runs, or show the history of more",
-    "import": "read the output of nvbandwidth, BabelStream or O2 into a run",
+    "health": "check this machine's GPUs in a second, for use between jobs",
+    "compare": "compare runs, and show each GPU's history",
+    "merge": "make one fleet from runs of single hosts, or add retests to a fleet",
+    "evidence": "pack what a vendor needs to know about faulty GPUs into one file",
+    "import": "read the output of nccl-tests, nvbandwidth, BabelStream or O2 into a run",
     "export": "write a run's tables as CSV, Parquet, JSON or ROOT",
-    "publish": "build a static site of runs",
+    "publish": "build a static web site from runs",
     "report": "render a stored run again; needs no GPU",
 }
 
