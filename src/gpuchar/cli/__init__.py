@@ -8,9 +8,11 @@ from importlib import import_module
 from keyword import iskeyword
 
 from gpuchar.errors import exit_on_error
-from gpuchar.fields import one_of
-from gpuchar.registry import part_of, shipped
 from gpuchar.version import __version__
+
+with exit_on_error():  # a broken install must not end with Python's exit code 1, which means a finding
+    from gpuchar.fields import one_of
+    from gpuchar.registry import part_of, shipped
 
 # Each is a module, here or in a suite's folder, with `main(arguments) -> exit code`, imported when it is called.
 COMMANDS = {
@@ -19,7 +21,7 @@ COMMANDS = {
     "doctor": "say what is missing, and how to fix it",
     **{name: suite.command for name, suite in shipped().items() if suite.command},
     "check": "give a run's verdict to scripts",
-    "health": "check this machine's GPUs in a second, for use between jobs",
+    "health": "check this node's GPUs between jobs; for SLURM's epilog and for NHC",
     "compare": "compare runs, and show each GPU's history",
     "merge": "make one fleet from runs of single hosts, or add retests to a fleet",
     "evidence": "pack what a vendor needs to know about faulty GPUs into one file",

@@ -62,7 +62,7 @@ def _open_library() -> Any:
             return ctypes.CDLL(str(Path(driver.library_path).with_name("libhipblaslt.so")))
         return ctypes.CDLL(import_module("cuda.pathfinder").load_nvidia_dynamic_lib("cublasLt").abs_path)
     except (OSError, RuntimeError) as error:
-        remedy = "install ROCm's hipBLASLt" if runtime.is_hip else 'pip install "cuda-toolkit[cublas]"'
+        remedy = "install ROCm's hipBLASLt" if runtime.is_hip else 'python -m pip install "cuda-toolkit[cublas]"'
         raise Skip(f"{'hip' if runtime.is_hip else 'cu'}BLASLt is missing ({error}): {remedy}") from None
 
 

@@ -43,7 +43,7 @@ class Product:
         try:
             self._blas = cuda.cublas
         except ImportError as error:
-            remedy = "install ROCm's hipBLAS" if runtime.is_hip else 'pip install "cuda-toolkit[cublas]"'
+            remedy = "install ROCm's hipBLAS" if runtime.is_hip else 'python -m pip install "cuda-toolkit[cublas]"'
             raise GpucharError(f"{'hip' if runtime.is_hip else 'cu'}BLAS is missing ({error}): {remedy}") from None
         self.gpu, self._number, in_bytes = gpu, number, TYPES[number][1]
         self._real = np.dtype("f8" if number == "fp64" else "f4")
