@@ -4,8 +4,9 @@ usage: python benchmarks/tensor_targets.py pytorch|grid [TYPE ...]
 
 pytorch  The three sustained rates, back to back on the first GPU, timed in the same way. PyTorch multiplies the same
          8192 × 8192 matrices in the same memory.
-grid     Every shape of the search's grid is run for a quarter of a second, and the best five and the search's choice
-         are then measured as sustained figures.
+grid     Every shape of the search's grid is run for a quarter of a second, and the best five are measured as sustained
+         figures. The best of those is measured once more, in turns with the search's choice: the highest of five noisy
+         figures would overstate it.
 """
 
 import statistics
@@ -90,17 +91,19 @@ def beside_the_grid(bench: Bench, number: str) -> bool:
     search_s = time.monotonic() - start
     grid = [candidate for shape in products.grid for candidate in products.candidates(shape, 1)]
     grid.sort(key=lambda candidate: -shapes.rate_of(bench, candidate, GRID_S, products.usual_rate))
-    found = _rate(products.timing(lambda: chosen).sustained())
-    rates = {
-        c.shape: _rate(products.timing(partial(products.best_algorithm, c.shape)).sustained()) for c in grid[:FINALISTS]
-    }
-    best = max(rates, key=rates.__getitem__)
+
+    def sustained(candidate: shapes.Candidate) -> float:
+        return _rate(products.timing(lambda: candidate).sustained())
+
+    best = max((products.best_algorithm(candidate.shape) for candidate in grid[:FINALISTS]), key=sustained)
+    turns = [sustained(candidate) for candidate in (chosen, best, best, chosen)]
+    found, most = statistics.mean(turns[::3]), statistics.mean(turns[1:3])
     print(
         f"{number}: the search took {search_s:.1f} s for {chosen.shape} at {found / 1e12:,.0f} T a second, which is"
-        f" {found / rates[best]:.1%} of the best of {len(grid)} shapes, {best}",
+        f" {found / most:.1%} of the best of {len(grid)} shapes, {best.shape}",
         flush=True,
     )
-    return search_s <= MOST_SEARCH_S and found >= OF_THE_GRID * rates[best]
+    return search_s <= MOST_SEARCH_S and found >= OF_THE_GRID * most
 
 
 def main(part: str, *numbers: str) -> int:
