@@ -43,15 +43,18 @@ static void end_wgmmas() {}
 static void wait_for_sums(unsigned*) {}
 static void make_unknown(unsigned long long&) {}
 
-static void wgmma(unsigned* sums, unsigned long long a, unsigned long long b, unsigned adds) {
-  if (a >> 62 != 1 || b >> 62 != 1) abort();  // only the 128-byte swizzle
+static void wgmma(unsigned* sums, const unsigned* a, unsigned long long b, unsigned adds) {
+  if (b >> 62 != 1) abort();  // only the 128-byte swizzle
   auto row_of = [](unsigned long long descriptor, unsigned row) {
     const unsigned start = 16 * (descriptor & 0x3FFF) + row / 8 * 16 * (descriptor >> 32 & 0x3FFF) + row % 8 * 128;
     return [=](int word) { return (dynamic_shared() - 4)[((start + 4 * word) ^ (start >> 7 & 7) << 4) / 4]; };
   };
-  const unsigned lane = threadIdx.x % 32, first_row = threadIdx.x / 32 % 4 * 16 + lane / 4;
+  const auto* lanes = of_all_lanes(std::array<unsigned, 4>{a[0], a[1], a[2], a[3]});
+  const unsigned group = threadIdx.x % 32 / 4, column = threadIdx.x % 4 * 2;
   for (int i = 0; i < 128; i++)
-    shim::add_dot(sums[i] *= !!adds, row_of(a, first_row + (i & 2) * 4), row_of(b, i / 4 * 8 + lane % 4 * 2 + i % 2));
+    shim::add_dot(
+        sums[i] *= !!adds, [=](int word) { return lanes[4 * group + word % 4][i / 2 % 2 + word / 4 * 2]; },
+        row_of(b, i / 4 * 8 + column + i % 2));
 }
 
 static void mma(unsigned* sums, const unsigned* a, const unsigned* b) {

@@ -208,8 +208,10 @@ def test_tensor_inputs_have_every_exponent_and_finite_sums(device, monkeypatch, 
 @pytest.mark.parametrize("number", TENSOR_TYPES)
 @pytest.mark.parametrize("instruction", ["wgmma", "mma.sync"])
 def test_a_step_does_the_operations_that_it_is_credited_with(device, monkeypatch, random, instruction, number):
-    from gpuchar.suite.screens.tensor import ROWS, TensorScreen
+    from gpuchar.suite.screens.tensor import PEAK_PASSES, ROWS, TensorScreen
 
+    if number == "fp8":  # its sums have only 14 bits, so after many passes they no longer tell how many there were
+        monkeypatch.setattr("gpuchar.suite.screens.tensor.PEAK_PASSES", min(PEAK_PASSES, 32))
     screen = TensorScreen(gpu_of(device, monkeypatch), number, instruction=instruction)
     screen.check_against_host(random)
     screen.use_normal_inputs(random)

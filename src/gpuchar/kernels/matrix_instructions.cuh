@@ -19,11 +19,11 @@
 #elif NUMBER == FP16
 #define DEPTH "k16"
 #define TYPES ".f32.f16.f16"
-#define WGMMA_FLAGS ", 1, 1, 0, 0"  // and neither is transposed
+#define WGMMA_FLAGS ", 1, 1, 0"  // and B is not transposed
 #elif NUMBER == BF16
 #define DEPTH "k16"
 #define TYPES ".f32.bf16.bf16"
-#define WGMMA_FLAGS ", 1, 1, 0, 0"
+#define WGMMA_FLAGS ", 1, 1, 0"
 #elif NUMBER == FP8
 #define DEPTH "k32"
 #define TYPES ".f32.e4m3.e4m3"
@@ -58,11 +58,11 @@ INLINE u32 shared_address(const void* pointer) { return __cvta_generic_to_shared
 INLINE void show_shared_to_wgmma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 INLINE void begin_wgmmas() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
-// 64 × 256, by four warps. `a` and `b` describe matrices in shared memory. Without `adds`, the sums start from zero.
-INLINE void wgmma(u32* sums, u64 a, u64 b, u32 adds) {
-  asm volatile("{ .reg .pred adds; setp.ne.b32 adds, %130, 0; wgmma.mma_async.sync.aligned.m64n256" DEPTH TYPES
-               " {" FIRST_128_OPERANDS "}, %128, %129, adds" WGMMA_FLAGS "; }"
-               : SUMS_128(sums) : "l"(a), "l"(b), "r"(adds));
+// 64 × 256, by four warps. `b` describes a matrix in shared memory. Without `adds`, the sums start from zero.
+INLINE void wgmma(u32* sums, const u32* a, u64 b, u32 adds) {
+  asm volatile("{ .reg .pred adds; setp.ne.b32 adds, %133, 0; wgmma.mma_async.sync.aligned.m64n256" DEPTH TYPES
+               " {" FIRST_128_OPERANDS "}, {%128, %129, %130, %131}, %132, adds" WGMMA_FLAGS "; }"
+               : SUMS_128(sums) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(adds));
 }
 
 // Ends a group, and waits for the one before it.

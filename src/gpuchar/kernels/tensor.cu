@@ -9,37 +9,39 @@ constexpr int THREADS = 256, ROWS = 16, ROW_WORDS = 32;
 constexpr int SLICES = 4, SLICE_WORDS = ROW_WORDS / SLICES;  // an instruction takes one slice of each row
 constexpr int SUMS = ROWS * COLUMNS / LANES;                 // of one thread
 
+#if INSTRUCTION != MFMA
+
+// Each warp holds all of A in its registers, in the layout that both of NVIDIA's instructions use.
+INLINE void load_a(u32 (*a)[4], const u32* operands) {
+  const u32* own = operands + threadIdx.x % LANES / 4 * ROW_WORDS + threadIdx.x % 4;
+  UNROLLED for (int k = 0; k < SLICES; k++)
+    UNROLLED for (int i = 0; i < 4; i++) a[k][i] = own[i % 2 * 8 * ROW_WORDS + k * SLICE_WORDS + i / 2 * 4];
+}
+
+#endif
 #if INSTRUCTION == WGMMA
 
-// Four warps work on 64 rows together. Each gets a copy of A, so that all do the same.
+// Four warps work on 64 rows together, and share B in shared memory.
 struct Tile {
-  static constexpr int A_ROWS = 4 * ROWS, SWIZZLE_BYTES = 1024;
-  u64 a, b;
+  static constexpr int SWIZZLE_BYTES = 1024;
+  u32 a[SLICES][4];
+  u64 b;
 
-  // With the 128-byte swizzle, and groups of eight rows that lie 1,024 bytes apart.
-  static INLINE u64 descriptor(const u32* matrix) {
-    return (shared_address(matrix) & 0x3FFFF) >> 4 | 1ull << 16 | (u64)(SWIZZLE_BYTES >> 4) << 32 | 1ull << 62;
-  }
-
-  INLINE Tile(const u32* operands, u32 passes) {
+  INLINE Tile(const u32* operands) {
     u32* shared = dynamic_shared() + -shared_address(dynamic_shared()) % SWIZZLE_BYTES / 4;
-    for (u32 i = threadIdx.x; i < (A_ROWS + COLUMNS) * ROW_WORDS; i += THREADS) {
-      const u32 row = i / ROW_WORDS, source = row < A_ROWS ? row % ROWS : row - A_ROWS + ROWS;
-      shared[i ^ row % 8 * 4] = operands[source * ROW_WORDS + i % ROW_WORDS];
-    }
-    a = descriptor(shared), b = descriptor(shared + A_ROWS * ROW_WORDS);
+    for (u32 i = threadIdx.x; i < COLUMNS * ROW_WORDS; i += THREADS) shared[i ^ i / ROW_WORDS % 8 * 4] = operands[ROWS * ROW_WORDS + i];
+    // With the 128-byte swizzle, and groups of eight columns that lie 1,024 bytes apart.
+    b = (shared_address(shared) & 0x3FFFF) >> 4 | 1ull << 16 | (u64)(SWIZZLE_BYTES >> 4) << 32 | 1ull << 62;
+    load_a(a, operands);
     show_shared_to_wgmma();
     __syncthreads();
-    // The second four start later, so that one group keeps the tensor cores busy while the other digests its sums.
-    const long long start = clock64();
-    while (clock64() - start < threadIdx.x / 128 * passes * 256) {}
   }
 
   INLINE void multiply(u32* sums, u32 passes) {
 #pragma unroll 1
     for (u32 pass = 0; pass < passes; pass++) {
       begin_wgmmas();
-      UNROLLED for (int k = 0; k < SLICES; k++) wgmma(sums, a + k * SLICE_WORDS / 4, b + k * SLICE_WORDS / 4, pass | k);
+      UNROLLED for (int k = 0; k < SLICES; k++) wgmma(sums, a[k], b + k * SLICE_WORDS / 4, pass | k);
       end_wgmmas();
     }
     wait_for_sums(sums);
@@ -52,12 +54,11 @@ struct Tile {
   static constexpr int TILES = COLUMNS / 8;
   u32 a[SLICES][4], b[SLICES][TILES][2];
 
-  INLINE Tile(const u32* operands, u32) {
+  INLINE Tile(const u32* operands) {
     const u32* own = operands + threadIdx.x % LANES / 4 * ROW_WORDS + threadIdx.x % 4;
-    UNROLLED for (int k = 0; k < SLICES; k++) {
-      UNROLLED for (int i = 0; i < 4; i++) a[k][i] = own[i % 2 * 8 * ROW_WORDS + k * SLICE_WORDS + i / 2 * 4];
+    load_a(a, operands);
+    UNROLLED for (int k = 0; k < SLICES; k++)
       UNROLLED for (int i = 0; i < 2 * TILES; i++) b[k][i / 2][i % 2] = own[(ROWS + i / 2 * 8) * ROW_WORDS + k * SLICE_WORDS + i % 2 * 4];
-    }
   }
 
   INLINE void multiply(u32* sums, u32 passes) {
@@ -75,7 +76,7 @@ struct Tile {
   static constexpr int TILES = COLUMNS / 16, ROW_PAIRS = ROW_WORDS / 2;
   u64 a[SLICES], b[SLICES][TILES];
 
-  INLINE Tile(const u32* operands, u32) {
+  INLINE Tile(const u32* operands) {
     const u64* own = (const u64*)operands + threadIdx.x % 16 * ROW_PAIRS + threadIdx.x % LANES / 16;
     UNROLLED for (int k = 0; k < SLICES; k++) {
       a[k] = own[k * SLICE_WORDS / 2];
@@ -96,6 +97,6 @@ struct Tile {
 #endif
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) tensor_screen(Steps steps, const u32* operands, u32 passes) {
-  Tile tile(operands, passes);
+  Tile tile(operands);
   run_steps<0, SUMS, u32>(steps, [&](u32, u32* sums) { tile.multiply(sums, passes); });
 }
