@@ -15,8 +15,8 @@ from gpuchar.suite.screens.screen import Array, Screen
 
 THREADS, ROWS, ROW_BYTES = 256, 16, 128
 COLUMNS = {"wgmma": 256, "mma.sync": 64, "MFMA": 128}
-# How often a step adds the product up. The tensor cores wait while a step's sums are checked, which takes as long as two
-# passes, so the peak needs many. The screen needs few: large sums round small products away, most of all in fp8.
+# How often a step adds the product up. The tensor cores wait while a step's sums are checked, which takes as long as
+# two passes, so the peak needs many. The screen needs few: large sums round small products away, most of all in fp8.
 PEAK_PASSES, SCREEN_PASSES, EXACT_PASSES = 1024, 8, 3
 LARGEST_EXACT = 2
 FIRST_NVRTC_WITH_FP8_MMA = 12, 4
