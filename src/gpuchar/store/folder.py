@@ -30,6 +30,20 @@ class RunFolder:
         return self.path / "summary.csv"
 
     @property
+    def columnar_summary(self) -> Path:
+        """A large fleet's summary, in a form that is quick to read."""
+        return self.path / "summary.parquet"
+
+    @property
+    def thresholds(self) -> Path:
+        """The contract that the run is held to."""
+        return self.path / "thresholds.yaml"
+
+    @property
+    def counters(self) -> Path:
+        return self.path / "counters.csv"
+
+    @property
     def findings(self) -> Path:
         """What the raw files gave, for a verdict that does not read them."""
         return self.path / "findings.csv"
@@ -52,6 +66,19 @@ class RunFolder:
 
     def node(self, name: str) -> "RunFolder":
         return RunFolder(self.path / "nodes" / name)
+
+    @property
+    def history(self) -> Path:
+        """Of a merged fleet: the runs that a later run of their host has replaced, as <host>/<start>/."""
+        return self.path / "history"
+
+    def earlier_runs(self) -> list["RunFolder"]:
+        return [RunFolder(path.parent) for path in sorted(self.history.glob("*/*/manifest.json"))]
+
+    @property
+    def before_merge(self) -> Path:
+        """Where a fleet's manifest waits while a merge changes its other files."""
+        return self.state / "before-merge.json"
 
     def node_log(self, name: str) -> Path:
         return self.path / "logs" / "nodes" / f"{name}.log"

@@ -12,6 +12,7 @@ from gpuchar.errors import GpucharError
 from gpuchar.store import FORMAT_VERSION
 from gpuchar.store.atomic import write_atomically
 from gpuchar.store.cells import AXIS_NAME, Cell
+from gpuchar.store.folder import RunFolder
 from gpuchar.units import MIB
 
 MAX_FILE_BYTES = 64 * MIB
@@ -26,7 +27,8 @@ class Device(BaseModel):
 
     name: str
     host: str
-    backend: Literal["cuda", "hip", "cpu"]
+    backend: Literal["cuda", "hip", "cpu", "unknown"]
+    """Only an imported device can be "unknown": its file names no vendor."""
     model: str
     uuid: str
     pci_address: str | None = None
@@ -82,6 +84,8 @@ class Node(BaseModel):
     state: Literal["measured", "incomplete", "missing"]
     reason: str = ""
     listed_gpus: int = 0
+    plan: str = ""
+    """Nodes with the same plan have the same cells. Only a merged fleet has several."""
 
 
 class Manifest(BaseModel):
@@ -139,6 +143,8 @@ def write_manifest(path: Path, manifest: Manifest) -> None:
 
 def read_manifest(path: Path) -> Manifest:
     if not path.is_file():
+        if RunFolder(path.parent).before_merge.exists():
+            raise GpucharError(f"a merge into {path.parent} has not finished. If it was stopped, run it again")
         raise GpucharError(f"{path.parent} is not a run: it has no {path.name}. Give a folder such as results/default")
     if path.stat().st_size > MAX_FILE_BYTES:
         raise GpucharError(f"{path} is above the limit of 64 MiB")
