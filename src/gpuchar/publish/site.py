@@ -88,7 +88,7 @@ def _render(copy: JudgedRun, folder: Path) -> None:
 
 
 def _build(run: JudgedRun, scratch: Path, aliases: Aliases) -> tuple[Path, Entry]:
-    copy, folder = copy_run(run, scratch / "copy" / aliases.in_text(run.name), aliases), scratch / "new"
+    copy, folder = copy_run(run, scratch / "results" / aliases.in_text(run.name), aliases), scratch / "new"
     _render(copy, folder)
     export(copy, folder / "data", ["summary"], ["csv", "json", "parquet"])
     export(copy, folder / "data", ["devices", "findings"], ["csv"])

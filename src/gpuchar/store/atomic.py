@@ -3,7 +3,7 @@
 import errno
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -28,9 +28,10 @@ def replacing(path: Path) -> Iterator[Path]:
             partial.unlink()
 
 
-def write_atomically(path: Path, content: str | bytes) -> None:
-    with replacing(path) as partial:
-        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+def write_atomically(path: Path, content: str | bytes | Iterable[str | bytes]) -> None:
+    with replacing(path) as partial, partial.open("wb") as file:
+        for part in [content] if isinstance(content, str | bytes) else content:
+            file.write(part.encode() if isinstance(part, str) else part)
 
 
 def naming_the_disk(error: OSError, place: Path) -> OSError:

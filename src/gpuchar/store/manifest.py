@@ -18,6 +18,7 @@ from gpuchar.units import MIB
 MAX_FILE_BYTES = 64 * MIB
 UNKNOWN_SIZES = {"multiprocessors": 0, "memory_bytes": 0, "free_bytes": 0}
 NODE_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"  # it names a folder
+CELL_NAME = re.compile("/".join([AXIS_NAME] * len(Cell._fields)))
 
 
 class Device(BaseModel):
@@ -157,8 +158,8 @@ def read_manifest(path: Path) -> Manifest:
             )
         manifest = Manifest.model_validate(values)
         names = {device.name for device in manifest.devices}
-        for cell in manifest.planned():
-            if cell.device not in names or not all(re.fullmatch(AXIS_NAME, part) for part in cell):
+        for cell in manifest.cells:
+            if cell.partition("/")[0] not in names or not CELL_NAME.fullmatch(cell):
                 raise ValueError(f'"{cell}" is not a cell of this run\'s devices')
     except ValidationError as error:
         first = error.errors()[0]
