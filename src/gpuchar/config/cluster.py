@@ -6,8 +6,9 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field, PlainSerializer, WithJsonSchema
 
-from gpuchar.fields import Auto, Section, command_words, single
+from gpuchar.fields import Auto, Section, Size, command_words, single
 from gpuchar.store.manifest import NODE_NAME
+from gpuchar.units import GIB, KIB
 
 MAX_NODES = 10_000
 MINUTES_IN = {"m": 1, "min": 1, "h": 60, "d": 24 * 60}
@@ -18,9 +19,9 @@ def expand_hosts(text: str) -> list[str]:
 
     problem = ValueError(f'"{text[:100]}" is not a SLURM host list, such as gpu[001-128],big7')
     # ClusterShell would also take set operations and groups, and expand a range of any length.
-    if not re.fullmatch(r"[\w.,\[\]-]+", text, re.ASCII):
+    if not re.fullmatch(r"[\w.,\[\]-]+", text, re.ASCII) or re.search(r"\d{101}", text):
         raise problem
-    ranges = re.findall(r"[\[,](\d{1,18})-(\d{1,18})", text)
+    ranges = re.findall(r"[\[,](\d+)-(\d+)", text)
     try:
         if sum(abs(int(last) - int(first)) for first, last in ranges) > MAX_NODES or (
             len(hosts := NodeSet(text, resolver=RESOLVER_NOGROUP)) > MAX_NODES
@@ -74,11 +75,19 @@ class Cluster(Section):
     nodes: Annotated[Annotated[str, BeforeValidator(_host_list)] | None, Auto] = Field(
         None, description='A SLURM host list, such as "gpu[001-128]". By default, every node of the partition.'
     )
-    partition: Name = Field(None, description="By default, one that holds the node; SLURM's default if that does.")
+    partition: Name = Field(
+        None,
+        description="The partition to submit to. If unset, gpuchar picks for each node a partition that accepts its"
+        " job, and prefers SLURM's default partition.",
+    )
     account: Name = Field(None, description="The account to charge.")
     qos: Name = Field(None, description="The quality of service.")
     reservation: Name = Field(None, description="A reservation that holds the nodes.")
-    time_limit: Minutes = Field(120, description="Of each node's job: 90 (minutes), 2h or 01:30:00.")
+    time_limit: Minutes = Field(
+        120,
+        description="The time limit of each node's job: 90 (minutes), 2h or 01:30:00. If the partition's MaxTime is"
+        " shorter, that is used.",
+    )
     start_within: Minutes = Field(30, description="A node whose job has not started by then is reported as missing.")
     baseline: Annotated[str | None, Auto] = Field(
         None, description="The folder of a good run of the same model, to catch a fleet that is slow all over."
@@ -86,6 +95,8 @@ class Cluster(Section):
     command: Annotated[Annotated[tuple[str, ...], BeforeValidator(command_words)] | None, Auto] = Field(
         None, description="What starts gpuchar on a node, such as a container. By default, the login node's Python."
     )
+    network: bool = Field(False, description="Also test the network between the nodes, to find slow nodes and links.")
+    network_size: Size = Field(GIB, ge=KIB, description="The size of the all-reduce that tests the network.")
 
     @property
     def has_targets(self) -> bool:

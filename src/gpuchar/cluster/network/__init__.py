@@ -1,0 +1,1 @@
+"""Testing the network between a fleet's nodes: which jobs come next, and what one job does."""

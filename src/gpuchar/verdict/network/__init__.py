@@ -1,0 +1,1 @@
+"""The verdict on the network between a fleet's nodes."""

@@ -1,0 +1,186 @@
+"""The network's part of a fleet's verdict."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from math import inf, isfinite
+from statistics import median
+
+from gpuchar.analysis.run import Run
+from gpuchar.errors import GpucharError
+from gpuchar.findings import Finding, finding
+from gpuchar.hosts import host_list
+from gpuchar.store.network import ALL_CARDS, Failure, Network, Result, read_network
+from gpuchar.units import MIB, count, first_few, in_words, show
+from gpuchar.verdict.network.diagnosis import Group, Pool, pools
+from gpuchar.verdict.network.ports import port_findings
+
+PORT_SHARE = 0.6
+"""Of its port's rate, which a rail must reach. A 400 Gb/s port gives 46 to 48 GB/s, which is 92% or more."""
+LARGE_BYTES = 64 * MIB  # under which latency may keep a healthy rail from its port's rate
+TOGETHER_SHARE = 0.5
+
+
+def _against(value: float, usual: float) -> str:
+    return f"{show(value, 'B/s')}, where other pairs reach {show(usual, 'B/s')}"
+
+
+def _ports(host: str, name: str, results: Iterable[Result]) -> str:
+    ports = sorted({port for result in results for port in result.figures[name].ports.get(host, ())})
+    return f" (network port {in_words(ports)})" if ports and name != ALL_CARDS else ""
+
+
+def _subject(pool: Pool, names: Iterable[str]) -> str:
+    if (rails := [rail for rail in pool.rails if rail in names]) == list(pool.rails) and len(rails) > 1:
+        return "every rail"
+    return f"the rail{'s' * (len(rails) > 1)} of {in_words(rails)}" if rails else "the all-reduce of all cards"
+
+
+def _slow_node(pool: Pool, host: str, names: set[str]) -> Iterator[Finding]:
+    """A finding for each rail, or one for the node if all its rails are slow."""
+    is_whole = names == {ALL_CARDS} or len(names) == len(pool.rails) > 1
+    for name in [min(names, key=lambda name: pool.best[name][host])] if is_whole else sorted(names):
+        results = pool.slow_with(host, name)
+        partners = f"each of {count(len(results), 'good partner')} ({host_list(results)})"
+        subject = _subject(pool, names) if is_whole else _subject(pool, [name]) + _ports(host, name, results.values())
+        subject, device = subject[0].upper() + subject[1:], "" if is_whole else name
+        failures = [failure for result in results.values() if (failure := result.figures[name].failure)]
+        if len(failures) == len(results):
+            what = f"{subject} failed with {partners}: {failures[-1].message}."
+            yield finding("network_failure", host, device, what=what)
+        else:
+            what = f"{subject} is slow with {partners}: {_against(pool.best[name][host], pool.usual[name])}."
+            yield finding("slow_network", host, device, what=what)
+
+
+def _slow_group(pool: Pool, group: Group) -> Finding:
+    name = min(group.figures)
+    figure = _against(median(pool.best[name][host] for host in group.hosts), pool.usual[name])
+    what = f"with good partners, {_subject(pool, group.figures)} reaches {figure}."
+    what += " With each other they are fast, so their uplink is slow." * group.fast_inside
+    what += f" SLURM has them on the switch {group.switch}." * bool(group.switch)
+    return finding("slow_switch", count=count(len(group.hosts), "node"), hosts=host_list(group.hosts), what=what)
+
+
+def _failures(results: Iterable[Result]) -> Iterator[tuple[Result, Failure]]:
+    return ((result, figure.failure) for result in results for figure in result.figures.values() if figure.failure)
+
+
+def _wrong_data(network: Network) -> Iterator[Finding]:
+    """From every result, also those with a partner that has since left the fleet."""
+    members, first = {member.name for member in network.members}, dict[tuple[str, str], str]()
+    wrong = [(result, failure) for result, failure in _failures(network.results) if failure.kind == "wrong_data"]
+    for result, failure in wrong:
+        if len(failure.hosts) == 1:
+            place = failure.blamed[0] if len(failure.blamed) == 1 else (failure.blamed[0][0], "")
+            first.setdefault(place, f"In the all-reduce of {host_list(result.hosts)}: {failure.message}")
+    yield from (
+        finding("wrong_data", *place, cells=text) for place, text in sorted(first.items()) if place[0] in members
+    )
+    named = {host for host, _ in first}
+    unexplained = [(r, f) for r, f in wrong if named.isdisjoint(r.hosts) and not members.isdisjoint(r.hosts)]
+    if unexplained:
+        where = first_few([host_list(result.hosts) for result, _ in unexplained])
+        yield finding("wrong_data", cells=f"In the all-reduce of {where}: {unexplained[0][1].message}")
+
+
+def _passing_failures(pool: Pool) -> Iterator[Finding]:
+    """Ranks that died or hung in a pair whose nodes worked at other times."""
+    by_host = defaultdict(list)
+    for result, failure in _failures(pool.pairs):
+        if failure.kind != "wrong_data" and pool.good.issuperset(hosts := failure.hosts or result.hosts):
+            by_host[min(hosts) if len(hosts) == 1 else ""].append((result, failure))
+    for host, failed in sorted(by_host.items()):
+        where = first_few(list(dict.fromkeys(host_list(result.hosts) for result, _ in failed)))
+        what = f"{count(len(failed), 'test')} between nodes failed ({where}): {failed[0][1].message}."
+        yield finding("network_failure-once", host, what=f"{what} The same nodes worked in other tests.")
+
+
+def _slow_pairs(pool: Pool) -> Iterator[Finding]:
+    retests = [result for result in pool.pairs if result.purpose == "alone"]
+    for is_slow, words in (
+        (False, "slow at first but fast on a quiet network, which points to congestion"),
+        (True, "slow also on a quiet network, though both nodes are fast with others, which points to routing"),
+    ):
+        if pairs := sorted(host_list(result.hosts) for result in retests if bool(pool.slow_in(result)) == is_slow):
+            were = "was" if len(pairs) == 1 else "were"
+            yield finding("slow_pair", what=f"{count(len(pairs), 'pair')} {were} {words}: {first_few(pairs)}.")
+
+
+def port_limits(pool: Pool) -> dict[str, float]:
+    """By rail, the rate of its network port in B/s, on the median node."""
+    rates = defaultdict(list)
+    for result in pool.pairs:
+        for name in result.figures.keys() & set(pool.rails):
+            for host, used in result.figures[name].ports.items():
+                ports = result.before.get(host, {})
+                rates[name] += [ports[port].rate_bits / 8 for port in used if port in ports]
+    return {name: median(values) for name, values in rates.items() if any(values)}
+
+
+def _slow_everywhere(pool: Pool) -> Iterator[Finding]:
+    """Pairs cannot show what all of them share, so the usual figure is set against the ports' rate."""
+    limits = port_limits(pool)
+    is_large = any(figure.size_bytes >= LARGE_BYTES for result in pool.pairs for figure in result.figures.values())
+    if is_large and (slow := [name for name, limit in limits.items() if pool.usual[name] < PORT_SHARE * limit]):
+        name = min(slow)
+        what = f"Between all of {host_list(pool.members)}, {_subject(pool, slow)} is slow: the usual pair reaches"
+        what += f" {show(pool.usual[name], 'B/s')}, and the port's rate is {show(limits[name], 'B/s')}."
+        yield finding("slow_network-all", what=what)
+
+
+def _together(pool: Pool) -> Iterator[Finding]:
+    for result in [result for result in pool.results if result.purpose == "together"][-1:]:
+        subject = f"The all-reduce of all {len(result.hosts):,} good nodes"
+        # Two nodes can exceed their rails' sum, because most of their traffic stays inside a node. Many cannot.
+        usual = min(pool.usual.get(ALL_CARDS, inf), sum(pool.usual[rail] for rail in pool.rails))
+        if not (figure := result.figures.get(ALL_CARDS)):
+            yield finding("untested_network", what=f"{subject} did not run: {result.lost}.")
+        elif figure.failure and figure.failure.kind != "wrong_data":
+            host = min(figure.failure.hosts) if len(figure.failure.hosts) == 1 else ""
+            yield finding("network_failure", host, what=f"{subject} failed: {figure.failure.message}.")
+        elif not figure.failure and figure.bus_bandwidth < TOGETHER_SHARE * usual:
+            what = f"{subject} reaches {show(figure.bus_bandwidth, 'B/s')}, and pairs reach {show(usual, 'B/s')}."
+            yield finding("slow_network-all", what=what)
+
+
+def _undecided(pool: Pool, wrong: set[str]) -> Iterator[Finding]:
+    if dead := [name for name in pool.figures if pool.best[name] and not isfinite(pool.usual[name])]:
+        reason = next((f.message for _, f in _failures(pool.pairs)), "no data moved")
+        what = f"In every pair of {host_list(pool.members)}, {_subject(pool, dead)} failed: {reason}."
+        yield finding("network_failure", what=what)
+    lost = {host: result.lost for result in pool.results if result.lost for host in result.absent or result.hosts}
+    for host, names in sorted(pool.undecided.items()):
+        if host in wrong or (pool.pairs_of[host] and names <= set(dead)):
+            continue
+        if len(pool.members) == 1:
+            why = "no other measured node has the same cards and partition"
+        else:
+            why = lost.get(host) or "too few good partners were left"
+        done = "was slow or failed in a pair, but could not be judged" if pool.pairs_of[host] else "was not tested"
+        yield finding("untested_network", host, what=f"The node's network {done}: {why}.")
+
+
+def findings_of(network: Network) -> list[Finding]:
+    found = list(_wrong_data(network))
+    wrong = {f.host for f in found}
+    for pool in pools(network):
+        groups, own = pool.blame
+        found += [f for host, names in sorted(own.items()) for f in _slow_node(pool, host, names)]
+        found += [_slow_group(pool, group) for group in groups]
+        found += [*port_findings(pool), *_passing_failures(pool), *_slow_everywhere(pool), *_slow_pairs(pool)]
+        found += [*_together(pool), *_undecided(pool, wrong)] if network.finished else []
+    if not network.finished:
+        found.append(finding("untested_network-unfinished", why=f"they stopped after {count(network.rounds, 'round')}"))
+    return found
+
+
+def network_findings(run: Run) -> list[Finding]:
+    cluster = run.manifest.config.get("cluster") or {}
+    try:
+        network = read_network(run.folder)
+    except GpucharError as error:
+        return [finding("damaged_run", what=str(error).replace(f"{run.folder.path}/", ""))]
+    if network is not None:
+        return findings_of(network)
+    is_expected = cluster.get("network") and (cluster.get("nodes") or cluster.get("partition"))
+    return [finding("untested_network-unfinished", why="there is no network.json")] if is_expected else []
