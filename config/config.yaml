@@ -55,7 +55,8 @@ health:
 cluster:
   ## A SLURM host list, such as "gpu[001-128]". By default, every node of the partition.
   # nodes: auto
-  ## By default, one that holds the node; SLURM's default if that does.
+  ## The partition to submit to. If unset, gpuchar picks for each node a partition that accepts its job, and prefers
+  ## SLURM's default partition.
   # partition: auto
   ## The account to charge.
   # account: auto
@@ -63,7 +64,8 @@ cluster:
   # qos: auto
   ## A reservation that holds the nodes.
   # reservation: auto
-  ## Of each node's job: 90 (minutes), 2h or 01:30:00.
+  ## The time limit of each node's job: 90 (minutes), 2h or 01:30:00. If the partition's MaxTime is shorter, that is
+  ## used.
   # time_limit: 120m
   ## A node whose job has not started by then is reported as missing.
   # start_within: 30m
@@ -71,6 +73,10 @@ cluster:
   # baseline: auto
   ## What starts gpuchar on a node, such as a container. By default, the login node's Python.
   # command: auto
+  ## Also test the network between the nodes, to find slow nodes and links.
+  # network: false
+  ## The size of the all-reduce that tests the network.
+  # network_size: 1GiB
 
 # Bandwidth of every region of device memory.
 memory:
