@@ -1,7 +1,7 @@
 #!/bin/bash
 # A real SLURM on this machine, on loopback, for the tests. Needs root and the packages that .ci/run installs.
 #
-#   local_slurm.sh start DIR [LINE...]    then put DIR/bin first on the PATH
+#   local_slurm.sh start DIR [fabric] [LINE...]    then put DIR/bin first on the PATH
 #   local_slurm.sh stop DIR
 #
 # Each LINE is added to slurm.conf. Accounting is on, with the account "ops" and the QOS "high", unless a LINE sets
@@ -9,12 +9,17 @@
 #
 # The partition "main" has n1 to n4, and "cards" has g1 and g2. SLURM lists two GPUs for each of those, which are
 # ordinary devices. On g1 they have the type h100, and jobs are told of them. On g2 they have no type, and jobs are not
-# told. Nothing of the machine's own SLURM or database is read or changed.
+# told. The word "fabric" adds a partition of that name: f1 to f4, which are like g1, two on each of the switches s1 and
+# s2. Nothing of the machine's own SLURM or database is read or changed.
 set -euo pipefail
 PATH=$PATH:/usr/sbin
 dir=$(realpath -m "$2")
 lines=("${@:3}")
 nodes=(n1 n2 n3 n4 g1 g2)
+if [[ ${3:-} == fabric ]]; then
+    nodes+=(f1 f2 f3 f4)
+    lines=("${@:4}" 'PartitionName=fabric Nodes=f[1-4]' TopologyPlugin=topology/tree)
+fi
 export SLURM_CONF=$dir/slurm.conf MYSQL_UNIX_PORT=$dir/mariadb/socket
 
 daemon() {
@@ -68,14 +73,19 @@ GresTypes=gpu
 PreemptType=preempt/partition_prio
 PreemptMode=CANCEL
 EOF
-    local -A cards=([g1]=Gres=gpu:h100:2 [g2]=Gres=gpu:2)
     for i in "${!nodes[@]}"; do
-        gres=${cards[${nodes[i]}]:-}
+        case ${nodes[i]} in
+        g1 | f?) gres=Gres=gpu:h100:2 ;;
+        g2) gres=Gres=gpu:2 ;;
+        *) gres= ;;
+        esac
         echo "NodeName=${nodes[i]} NodeHostname=localhost NodeAddr=$address Port=${ports[i]} CPUs=2 RealMemory=4000 $gres"
     done >>"$SLURM_CONF"
     printf '%s\n' 'PartitionName=main Nodes=n[1-4] Default=YES' 'PartitionName=cards Nodes=g[1-2]' "${lines[@]}" >>"$SLURM_CONF"
-    printf '%s\n' 'NodeName=g1 Name=gpu Type=h100 File=/dev/null,/dev/zero Flags=nvidia_gpu_env' \
+    printf '%s\n' 'NodeName=g1,f[1-4] Name=gpu Type=h100 File=/dev/null,/dev/zero Flags=nvidia_gpu_env' \
         'NodeName=g2 Name=gpu File=/dev/null,/dev/zero Flags=no_gpu_env' >"$dir/gres.conf"
+    printf 'SwitchName=%s\n' 's0 Nodes=n[1-4],g[1-2]' 's1 Nodes=f[1-2]' 's2 Nodes=f[3-4]' 'top Switches=s[0-2]' \
+        >"$dir/topology.conf"
     # Snakemake's plugin drops SLURM_CONF inside a job.
     for name in sacct sacctmgr sbatch scancel scontrol sinfo squeue srun sshare; do
         printf '#!/bin/sh\nSLURM_CONF=%q exec %q "$@"\n' "$SLURM_CONF" "$(command -v $name)" >"$dir/bin/$name"
@@ -125,7 +135,7 @@ start() {
     grep -q ^AccountingStorageType "$SLURM_CONF" || start_accounting >/dev/null
     daemon slurmctld slurmctld -D -c
     for node in "${nodes[@]}"; do daemon "$node" slurmd -D -N "$node"; done
-    await '[[ $(sinfo -hN -t idle 2>/dev/null | wc -l) == "${#nodes[@]}" ]]'
+    await '[[ $(sinfo -hN -t idle -o %N 2>/dev/null | sort -u | wc -l) == "${#nodes[@]}" ]]'
 }
 
 stop() {
@@ -148,5 +158,5 @@ stop() {
 case $1 in
 start) start ;;
 stop) stop ;;
-*) echo "usage: $0 start DIR [LINE...] | stop DIR" >&2 && exit 2 ;;
+*) echo "usage: $0 start DIR [fabric] [LINE...] | stop DIR" >&2 && exit 2 ;;
 esac

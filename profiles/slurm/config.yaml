@@ -7,7 +7,9 @@ executor: slurm
 jobs: 10000
 # Seconds for a node's files to show on a shared file system.
 latency-wait: 60
+# Seconds between two calls of squeue. gpuchar does not need sacct.
 slurm-init-seconds-before-status-checks: 10
+slurm-status-command: squeue
 # The other way puts the command in double quotes, which spoils some paths.
 slurm-pass-command-as-script: true
 # A node that fails during its job is reported, not waited for.

@@ -4,6 +4,7 @@ These need SLURM, and are covered in tests/cluster/test_slurm.py:
 
 is_inside_a_job, prepare_slurm_jobs   test_plain_snakemake_measures_every_card_and_notices_an_absent_one
 quote_python_in_slurm_jobs            test_a_partition_with_a_drained_and_a_busy_node_and_then_the_rest_of_it
+prepare_slurm_jobs, for its watch     test_a_cancelled_and_a_preempted_job_and_then_the_printed_retest
 submits_jobs, where it is true        test_bad_input_submits_nothing
 """
 

@@ -27,3 +27,4 @@ dependencies:
       - snakemake>=9.27,<9.28
       - cupy-cuda13x>=14.2,<15
       - cuda-toolkit[cublas,cudart,nvrtc]==13.*
+      - nvidia-nccl-cu13>=2.27.7,<3

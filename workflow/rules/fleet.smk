@@ -13,7 +13,6 @@ rule measure_node:
         "../envs/gpuchar.yaml"
     resources:
         **node_resources(),
-        runtime=CONFIG.cluster.time_limit,
         # With this key, even empty, the plugin starts no srun: one process has all the node's CPUs and cards.
         mpi="",
     params:

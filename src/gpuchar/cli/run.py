@@ -17,18 +17,24 @@ MOST_NOTEBOOKS = 8  # at once
 USAGE = """\
 usage: gpuchar run [Snakemake's arguments]
 
-Measures this machine's GPUs into results/<run>/, and renders the report.
+Measures this machine's GPUs, stores the results in results/<run>/ and renders the report.
 
   gpuchar run --config preset=quick run=first
+      a short run, named "first"
   gpuchar run --config devices=0,1 memory.tests=read,copy
+      two GPUs, with only two of the memory suite's tests
   gpuchar run --configfile results/first/config.yaml --config run=second
-  gpuchar run SUITE                            one suite
-  gpuchar run --cores 1 --resources gpu=1      one cell at a time
+      repeat a run under a new name
+  gpuchar run memory
+      one suite (a family of tests)
+  gpuchar run --cores 1 --resources gpu=1
+      one measurement at a time; by default all GPUs are measured at once
   gpuchar run --profile slurm --config 'cluster.nodes=gpu[001-128]'
-  gpuchar run -n                               list the jobs
+      a cluster's nodes, with one SLURM job for each
+  gpuchar run -n
+      list the jobs, and run nothing
 
-Unless told otherwise, it measures all cards at once.
-`snakemake --help` has the other arguments."""
+Other arguments are passed to Snakemake; see `snakemake --help`."""
 
 
 def _shipped_profile(name: str) -> str:

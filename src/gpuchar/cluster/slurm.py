@@ -1,8 +1,13 @@
-"""What SLURM says of its nodes. Submitting and watching jobs is left to Snakemake's executor plugin."""
+"""What SLURM says of its nodes and partitions, and what to ask for in each node's job."""
 
+import getpass
 import re
 import subprocess
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
 
 from gpuchar.config.cluster import Cluster, expand_hosts
 from gpuchar.errors import GpucharError
@@ -10,22 +15,31 @@ from gpuchar.fields import not_one_of
 from gpuchar.hosts import host_list
 
 TIMEOUT_S = 120
-SINFO = ("sinfo", "--all", "--Node", "--noheader", "--format=%N|%P|%a|%T|%m|%G|%E")
+SINFO = ("sinfo", "--all", "--Node", "--noheader", "--format=%N|%P|%a|%T|%m|%c|%G|%E")
 OUT_OF_SERVICE = ("down", "drain", "fail", "future", "inval", "unknown")
 NOT_RESPONDING, IN_MAINTENANCE = "*", "$"  # sinfo's marks after a state
+MEMORY_SHARE = 0.9  # of the node's: SLURM may keep some for the system, and the plugin cannot ask for --mem=0
+
+Partition = Mapping[str, str]
+"""Its settings, under scontrol's names."""
 
 
 @dataclass(frozen=True)
 class ListedNode:
+    """A node in one of its partitions, with what a job asks for there."""
+
     name: str
     partition: str = ""
     gpus: int = 0
-    memory_mb: int = 0
+    gres: str = ""
+    memory_mb: int = 1
+    time_limit: int = 1
+    """In minutes."""
     unavailable: str = ""
     """Why no job can start there."""
 
 
-def _ask(*command: str) -> str:
+def ask(*command: str) -> str:
     try:
         return subprocess.run(command, capture_output=True, text=True, check=True, timeout=TIMEOUT_S).stdout
     except FileNotFoundError:
@@ -36,40 +50,114 @@ def _ask(*command: str) -> str:
         raise GpucharError(f"{command[0]} failed: {' '.join(error.stderr.split())[-300:]}") from None
 
 
-def keeps_accounts() -> bool:
-    return "accounting_storage/slurmdbd" in _ask("scontrol", "show", "config")
+def all_gpus(gres: str) -> tuple[int, str]:
+    """From `gpu:h100:4(S:0-1),gpu:a100:2,mps:400`: their number, and the --gres that asks for all of them.
+    It names their type if they have just one, because some sites demand that."""
+    entries = [entry.split(":") for entry in re.sub(r"\(.*?\)", "", gres).split(",") if re.match("gpu(:|$)", entry)]
+    gpus = sum(int(parts[-1]) if parts[-1].isdigit() else 1 for parts in entries)
+    types = ",".join({":".join(parts[1:-1]) for parts in entries})
+    is_one_type = re.fullmatch(r"[\w.]+", types, re.ASCII) and types != "no_consume"  # the plugin refuses a hyphen
+    return gpus, "" if not gpus else f"gpu:{types}:{gpus}" if is_one_type else f"gpu:{gpus}"
 
 
-def count_gpus(gres: str) -> int:
-    """From `gpu:h100:4(S:0-1),gpu:a100:2,mps:400`."""
-    entries = (entry.split(":") for entry in re.sub(r"\(.*?\)", "", gres).split(","))
-    return sum(int(parts[-1]) if parts[-1].isdigit() else 1 for parts in entries if parts[0] == "gpu")
+def _partitions() -> dict[str, Partition]:
+    lines = ask("scontrol", "--all", "--oneliner", "show", "partition").splitlines()
+    found = (dict(re.findall(r"(\w+)=(\S*)", line)) for line in lines)
+    return {partition["PartitionName"]: partition for partition in found if "PartitionName" in partition}
 
 
-def _listed(line: str, reserved: bool) -> ListedNode:
-    name, partition, partition_state, state, memory, gres, reason = line.split("|", 6)
-    maintenance = not reserved and (state.startswith("maint") or IN_MAINTENANCE in state)
+def _time_limit(partition: Partition, wanted: int) -> int:
+    if not (limit := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):\d+", partition.get("MaxTime", ""))):
+        return wanted
+    days, hours, minutes = map(int, limit.groups("0"))
+    return min(wanted, (days * 24 + hours) * 60 + minutes)
+
+
+def _memory_mb(partition: Partition, node_mb: int, cpus: int) -> int:
+    """scontrol shows the cluster's limit for a partition that has none of its own."""
+    limits = ((partition.get(key, ""), times) for key, times in (("MaxMemPerNode", 1), ("MaxMemPerCPU", cpus)))
+    return max(1, min([int(node_mb * MEMORY_SHARE), *(int(mb) * times for mb, times in limits if mb.isdigit())]))
+
+
+def _listed(line: str, partitions: Mapping[str, Partition], cluster: Cluster) -> ListedNode:
+    name, partition, partition_state, state, memory, cpus, gres, reason = line.split("|", 7)
+    partition = partition.rstrip("*")
+    maintenance = not cluster.reservation and (state.startswith("maint") or IN_MAINTENANCE in state)
     unavailable = ""
     if state.startswith(OUT_OF_SERVICE) or NOT_RESPONDING in state or maintenance:
-        unavailable = f"SLURM has it {state.replace(NOT_RESPONDING, ' and not responding')}"
+        unavailable = f"SLURM lists it as {state.replace(NOT_RESPONDING, ' and not responding')}"
         unavailable += f" ({reason})" if reason not in ("", "none") else ""
     elif partition_state != "up":
-        unavailable = f"its partition {partition.rstrip('*')} is {partition_state}"
-    return ListedNode(name, partition.rstrip("*"), count_gpus(gres), int(memory.rstrip("+")), unavailable)
+        unavailable = f"its partition {partition} is {partition_state}"
+    limits = partitions.get(partition, {})
+    memory_mb = _memory_mb(limits, int(memory.rstrip("+")), int(cpus.rstrip("+")))
+    return ListedNode(name, partition, *all_gpus(gres), memory_mb, _time_limit(limits, cluster.time_limit), unavailable)
 
 
-def choose_nodes(listing: str, cluster: Cluster) -> list[ListedNode]:
-    """From sinfo's lines, one for each node and partition."""
-    lines = [line for line in listing.splitlines() if line.count("|") >= 6]
-    lines.sort(key=lambda line: not line.split("|")[1].endswith("*"))  # the default partition first
-    rows = [_listed(line, reserved=bool(cluster.reservation)) for line in lines]
+def _accepts(job: ListedNode, cluster: Cluster) -> bool:
+    """Only SLURM knows all of a site's rules, such as groups and submit plugins. This submits nothing."""
+    options = {"partition": job.partition, "time": job.time_limit, "mem": job.memory_mb, "gres": job.gres}
+    options |= {"account": cluster.account, "qos": cluster.qos, "reservation": cluster.reservation}
+    try:
+        given = (f"--{name}={value}" for name, value in options.items() if value)
+        ask("sbatch", "--test-only", "--exclusive", "--nodes=1", *given, "--wrap=true")
+    except GpucharError:
+        return False
+    return True
+
+
+def _identity(cluster: Cluster) -> dict[str, str | None]:
+    """The account and the QOS that the jobs will have, as far as SLURM's accounting tells."""
+    lines = ""
+    with suppress(GpucharError):
+        columns = "format=DefaultAccount,Account,DefaultQOS,QOS"
+        lines = ask("sacctmgr", "-nP", "show", "user", getpass.getuser(), "withassoc", columns)
+    for default, account, default_qos, every_qos in re.findall(r"(?m)^(.*)\|(.*)\|(.*)\|(.*)$", lines):
+        if account == (cluster.account or default).lower():
+            only_qos = "" if "," in every_qos else every_qos
+            return {"Accounts": account, "Qos": cluster.qos or default_qos or only_qos or "normal"}
+    return {"Accounts": cluster.account, "Qos": cluster.qos}
+
+
+def _is_closed(partition: Partition, identity: Mapping[str, str | None]) -> bool:
+    """Unless EnforcePartLimits is set, sbatch takes a job that the partition excludes, and it waits for ever."""
+    return any(
+        not {"ALL", name} & {*partition.get(f"Allow{kind}", "ALL").split(",")}
+        or name in partition.get(f"Deny{kind}", "").split(",")
+        for kind, name in identity.items()
+    )
+
+
+def _chosen(choices: list[list[ListedNode]], partitions: Mapping[str, Partition], cluster: Cluster) -> list[ListedNode]:
+    """Of each node's partitions, the best that accepts its job. If none does, the refusal will be the node's reason."""
+    if all(len(of_node) == 1 for of_node in choices):
+        return [node for [node] in choices]
+    identity = _identity(cluster)
+    closed = {name for name, partition in partitions.items() if _is_closed(partition, identity)}
+    accepts = cache(lambda job: _accepts(job, cluster))  # once for all like nodes
+
+    def rank(node: ListedNode) -> tuple[int, ...]:
+        """A hidden partition is often an administrator's, and may preempt users' jobs."""
+        hidden, default = (partitions.get(node.partition, {}).get(key) == "YES" for key in ("Hidden", "Default"))
+        return bool(node.unavailable), node.partition in closed, hidden, -node.time_limit, not default, -node.memory_mb
+
+    def best(ranked: list[ListedNode]) -> ListedNode:
+        return next((node for node in ranked if not node.unavailable and accepts(replace(node, name=""))), ranked[0])
+
+    return [best(sorted(of_node, key=rank)) for of_node in choices]
+
+
+def list_nodes(cluster: Cluster) -> list[ListedNode]:
+    """The nodes that the config names, each in a partition that accepts its job."""
+    lines, partitions = ask(*SINFO).splitlines(), _partitions()
+    rows = [_listed(line, partitions, cluster) for line in lines if line.count("|") >= 7]
     if cluster.partition:
-        if cluster.partition not in (partitions := sorted({row.partition for row in rows})):
-            raise GpucharError(f"cluster.partition: {not_one_of(cluster.partition, 'a partition', partitions)}")
+        if cluster.partition not in (names := sorted({row.partition for row in rows})):
+            raise GpucharError(f"cluster.partition: {not_one_of(cluster.partition, 'a partition', names)}")
         rows = [row for row in rows if row.partition == cluster.partition]
-    known: dict[str, ListedNode] = {}
-    for row in sorted(rows, key=lambda row: bool(row.unavailable)):
-        known.setdefault(row.name, row)
+    known = defaultdict(list)
+    for row in rows:
+        known[row.name].append(row)
     try:
         wanted = expand_hosts(cluster.nodes or host_list(known))
     except ValueError as error:
@@ -77,8 +165,4 @@ def choose_nodes(listing: str, cluster: Cluster) -> list[ListedNode]:
     if absent := set(wanted) - set(known):
         where = f"the partition {cluster.partition}" if cluster.partition else "SLURM"
         raise GpucharError(f"cluster.nodes: {where} has no {host_list(absent)}; it has {host_list(known)}")
-    return [known[name] for name in wanted]
-
-
-def list_nodes(cluster: Cluster) -> list[ListedNode]:
-    return choose_nodes(_ask(*SINFO), cluster)
+    return _chosen([known[name] for name in wanted], partitions, cluster)

@@ -23,8 +23,7 @@ from gpuchar.terminal import say
 from gpuchar.units import count
 from gpuchar.verdict.runs import baseline_of, open_run
 
-SLURM_VERDICT = re.compile(r"(?:SLURM status is: |The error message was )'(.*?)'\.", re.DOTALL)
-MEMORY_SHARE = 0.9  # of the node's: SLURM may keep some for the system, and the plugin cannot ask for --mem=0
+REFUSAL = re.compile(r"The error message was '(.*?)'\.", re.DOTALL)
 
 
 class FleetRun(WorkflowRun):
@@ -46,13 +45,14 @@ class FleetRun(WorkflowRun):
     def resources(self, host: str) -> dict[str, object]:
         """What the SLURM plugin reads. It is not `gpu`, which `--resources gpu=1` would clamp to one card."""
         cluster, node = self.config.cluster, self.nodes.get(host, ListedNode(host))
-        # SLURM drops a job that can no longer end by its deadline. The plugin would wait for ever.
-        deadline = f"--deadline=now+{cluster.start_within + cluster.time_limit}minutes"
+        # SLURM drops a job that can no longer end by its deadline, even if gpuchar is no longer there to cancel it.
+        deadline = f"--deadline=now+{cluster.start_within + node.time_limit}minutes"
         reservation = f" --reservation={cluster.reservation}" if cluster.reservation else ""
         return {
             "slurm_partition": node.partition,
-            "gres": f"gpu:{node.gpus}" if node.gpus else "",
-            "mem_mb": max(1, int(node.memory_mb * MEMORY_SHARE)),
+            "gres": node.gres,
+            "mem_mb": node.memory_mb,
+            "runtime": node.time_limit,
             "slurm_extra": f"--nodelist={host} --exclusive {deadline}{reservation}",
             **({"slurm_account": cluster.account} if cluster.account else {}),
             **({"qos": cluster.qos} if cluster.qos else {}),
@@ -65,17 +65,22 @@ class FleetRun(WorkflowRun):
         due = [node.name for node in left if not node.unavailable]
         gpus = count(sum(self.nodes[name].gpus for name in due), "GPU")
         others = {path.name for path in self.folder.path.glob("nodes/*/")} - set(self.nodes)
+        shorter = [name for name in due if self.nodes[name].time_limit < self.config.cluster.time_limit]
+        shortest = min((self.nodes[name].time_limit for name in shorter), default=0)
         for hosts, words in (
-            (due, f"One job for each of {count(len(due), 'node')}, with {gpus}: {{}}"),
+            (due, f"Submitting one job for each of {count(len(due), 'node')}, with {gpus}: {{}}"),
+            (shorter, f"The partition's MaxTime cuts the time limit to as little as {shortest}m on: {{}}"),
             (done, f"Already measured: {{}}. To measure again, {NEW_RUN}."),
             ([node.name for node in left if node.unavailable], "Out of service: {}"),
-            (others, "Kept in nodes/, but left out of the report until they are named again: {}"),
+            (others, "Not in cluster.nodes, so left out of the report (their results stay in nodes/): {}"),
         ):
             if hosts:
                 say(words.format(host_list(hosts)), aside=True)
 
     def _note_failure(self, log: Path, reason: str) -> None:
-        words = " ".join((verdict[1] if (verdict := SLURM_VERDICT.search(reason)) else reason).split())
+        if refusal := REFUSAL.search(reason):
+            reason = f"SLURM refused its job: {refusal[1].replace('sbatch: error: ', '')}"
+        words = " ".join(reason.split())
         log.parent.mkdir(parents=True, exist_ok=True)
         with log.open("a") as file:
             file.write(f"\n{SLURM_PREFIX}{words}\n")
@@ -86,9 +91,9 @@ class FleetRun(WorkflowRun):
             if not internals.submits_jobs(self.workflow):
                 raise GpucharError("cluster.nodes and cluster.partition need SLURM: add --profile profiles/slurm")
             if self.folder.stored_cells() or self.folder.shelved("attempts"):
-                raise GpucharError(f"{self.folder.path} is one machine's run; {NEW_RUN}")
+                raise GpucharError(f"{self.folder.path} is the run of a single machine; {NEW_RUN}")
             baseline = baseline_of(self.config)
-            internals.prepare_slurm_jobs(self.workflow, self.folder.config.resolve(), slurm.keeps_accounts())
+            internals.prepare_slurm_jobs(self.workflow, self.folder.config.resolve(), self.config.cluster.start_within)
             internals.on_job_error("measure_node", self._note_failure)
             self.begin()
             for other in set(self.folder.state.glob("plan-*")) - {self.marker}:

@@ -65,7 +65,9 @@ class LocalRun(WorkflowRun):
         cell = Cell(*(wildcards[axis] for axis in Cell._fields))
         with exit_on_error():
             if cell[1:] not in self._place or cell.device not in self.names:
-                raise GpucharError(f"{cell} is not a cell of this config; `snakemake -n` lists them")
+                raise GpucharError(
+                    f"{cell} is not a cell of this config; add -n, and leave out the target, to list them"
+                )
         return cell
 
     def is_due(self, wildcards: Any) -> bool:

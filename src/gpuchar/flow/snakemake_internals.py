@@ -5,7 +5,7 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
 from importlib import import_module, util
 from pathlib import Path
@@ -57,11 +57,39 @@ def always_newer() -> str:
     return str(link)
 
 
-def prepare_slurm_jobs(workflow: Any, config_file: Path, has_accounting: bool) -> None:
+def prepare_slurm_jobs(workflow: Any, config_file: Path, start_within: int) -> None:
+    """For `onstart`. A job that has waited `start_within` minutes is cancelled."""
     # The jobs get that file alone: Snakemake misquotes entries of --config, and other files may be local.
     workflow.config_settings.configfiles, workflow.config_settings.config_args = [config_file], ()
-    if not has_accounting:  # the executor would wait for ever on sacct
-        workflow.executor_settings.status_command = "squeue"
+
+    def get_account_arg(executor: Any, job: Any) -> Iterator[str]:
+        """The executor's own needs sacct and sacctmgr, which a site may not have. sbatch checks the account too."""
+        account = job.resources.get("slurm_account")
+        yield f" -A {shlex.quote(str(account))}" if account else ""
+
+    import_module(SLURM_EXECUTORS[0]).Executor.get_account_arg = get_account_arg
+    _watch_slurm_jobs(start_within)
+
+
+def _watch_slurm_jobs(start_within: int) -> None:
+    """The executor's own watch waits for ever on a job that is cancelled, preempted, held or forgotten."""
+    from gpuchar.cluster.jobs import FORGOTTEN, JobWatch  # here, because a run on one machine has no use for them
+
+    watch = JobWatch(start_within)
+
+    async def check_active_jobs(executor: Any, jobs: list[Any]) -> AsyncIterator[Any]:
+        reasons = watch.ended(executor.run_uuid, [job.external_jobid for job in jobs]) if jobs else {}
+        for job in jobs:
+            reason, log = reasons.get(job.external_jobid), job.aux["slurm_logfile"]
+            if reason is None:
+                yield job
+            elif not reason or (reason == FORGOTTEN and all(map(os.path.exists, job.job.output))):
+                log.unlink(missing_ok=True)
+                executor.report_job_success(job)
+            else:
+                executor.report_job_error(job, msg=reason, aux_logs=[str(log)])
+
+    import_module(SLURM_EXECUTORS[0]).Executor.check_active_jobs = check_active_jobs
 
 
 def quote_python_in_slurm_jobs() -> None:
@@ -77,6 +105,6 @@ def on_job_error(rule: str, callback: Callable[[Path, str], object]) -> None:
     class Listener(logging.Handler):
         def emit(self, record: Any) -> None:
             if getattr(record, "event", "") == "job_error" and record.rule_name == rule:
-                callback(Path(record.log[0]), str(record.rule_msg))
+                callback(Path(record.log[0]), str(record.rule_msg).partition("For further error details")[0])
 
     logging.getLogger("snakemake.logging").addHandler(Listener())

@@ -10,6 +10,9 @@ from pathlib import Path
 from typing import TypeAlias
 
 from gpuchar.analysis.run import Run
+from gpuchar.hosts import host_list
+from gpuchar.verdict.fleet_rules import BAD_NODES, bad_hosts
+from gpuchar.verdict.runs import JudgedRun
 
 Word: TypeAlias = str | Path | tuple[str, Path]
 """The pair is one entry of --config: a key and a path."""
@@ -32,7 +35,7 @@ def in_terminal(*words: Word) -> str:
 
 
 def _from_results(path: Path) -> Path:
-    inside = re.search(r"/(results/[^/]+(?:/nodes/[^/]+)?(?:/config\.yaml)?)$", str(path))
+    inside = re.search(r"/(results/[^/]+(?:/nodes/[^/]+)?(?:/\w+\.(?:yaml|csv))?)$", str(path))
     return Path(inside[1]) if inside else path
 
 
@@ -49,3 +52,20 @@ def again(run: Run, purpose: str = "again") -> list[Word]:
     name = next(name for name in names if not run.path.resolve().with_name(name).exists())
     stored: list[Word] = ["--configfile", run.folder.config] if run.folder.config.exists() else []
     return ["run", *stored, "--config", f"run={name}"]
+
+
+def for_suspects(fleet: JudgedRun, write: Callable[..., str]) -> dict[str, str]:
+    """What to do about a SLURM fleet's suspect nodes, and the command for it. `write` is `in_terminal` or `on_page`."""
+    lists, cluster = bad_hosts(fleet.finding_list), fleet.manifest.config.get("cluster") or {}
+    if not lists or not (cluster.get("nodes") or cluster.get("partition")):
+        return {}
+    hosts = set[str]().union(*lists.values())
+    _, *retest = *again(fleet, "retest"), f"cluster.nodes={host_list(hosts)}"
+    # A few suspects cannot be judged against each other, so the rest of the fleet is their baseline.
+    if not fleet.folder.baseline.exists() and any(device.host not in hosts for device in fleet.devices):
+        retest.append(("cluster.baseline", fleet.path))
+    found = {"To test these nodes again": write("run", "--profile", "slurm", *retest)}
+    if BAD_NODES in lists:
+        drain = ["scontrol", "update", f"NodeName={host_list(lists[BAD_NODES])}", "State=DRAIN", "Reason=gpuchar"]
+        found["To drain the bad nodes, as a SLURM administrator"] = shlex.join(drain)
+    return found

@@ -12,10 +12,11 @@ from gpuchar.analysis import noise
 from gpuchar.analysis.noise import metric_name
 from gpuchar.findings import Finding, has_property, verdict
 from gpuchar.hosts import host_list
+from gpuchar.report import commands
 from gpuchar.report.display import Block
 from gpuchar.suite import theme
 from gpuchar.units import count, show
-from gpuchar.verdict.fleet_rules import BAD_NODES, bad_hosts, fleet_sentence
+from gpuchar.verdict.fleet_rules import bad_hosts, fleet_sentence
 from gpuchar.verdict.outliers import slow_cards
 from gpuchar.verdict.runs import JudgedFleet
 
@@ -41,14 +42,8 @@ def health(fleet: JudgedFleet) -> Iterator[Block]:
     lists = bad_hosts(findings)
     for label, hosts in lists.items():
         yield Markup("<p><b>{}</b> ({}): <code>{}</code></p>").format(label, len(hosts), host_list(hosts))
-    if hosts := {host for hosts in lists.values() for host in hosts}:
-        again = f"--configfile results/{fleet.name}/config.yaml --config run=NEW 'cluster.nodes={host_list(hosts)}'"
-        # A few suspects are no peers for each other.
-        again += "" if fleet.folder.baseline.exists() else f" cluster.baseline=results/{fleet.name}"
-        yield Markup("<p>To test them again: <code>gpuchar run --profile slurm {}</code></p>").format(again)
-    if BAD_NODES in lists:
-        drain = f"scontrol update NodeName='{host_list(lists[BAD_NODES])}' State=DRAIN Reason=gpuchar"
-        yield Markup("<p>To drain the bad ones: <code>{}</code></p>").format(drain)
+    for purpose, command in commands.for_suspects(fleet, commands.on_page).items():
+        yield Markup("<p>{}: <code>{}</code></p>").format(purpose, command)
     yield from (_box(finding) for finding in findings if finding.code in ("unjudged_cards", "not_judged"))
 
 

@@ -1,6 +1,7 @@
 """A run's verdict and main figures, for the terminal."""
 
 from gpuchar.hosts import host_list
+from gpuchar.report.commands import for_suspects, in_terminal
 from gpuchar.report.headlines import headlines, verdict_sentence
 from gpuchar.verdict.fleet_rules import bad_hosts, fleet_sentence
 from gpuchar.verdict.runs import JudgedRun
@@ -10,6 +11,7 @@ SHOWN_FINDINGS = 20
 
 def _fleet_lines(fleet: JudgedRun) -> list[str]:
     counted = [finding for finding in fleet.finding_list if finding.counts]
+    more = len(counted) - SHOWN_FINDINGS
     return [
         "",
         fleet_sentence(fleet.manifest, counted),
@@ -17,9 +19,10 @@ def _fleet_lines(fleet: JudgedRun) -> list[str]:
             f"  {f.severity.upper()}: {' '.join(filter(None, [f.host, f.device, f.code]))}: {f.message}"
             for f in counted[:SHOWN_FINDINGS]
         ),
-        *([f"  and {len(counted) - SHOWN_FINDINGS:,} more"] if counted[SHOWN_FINDINGS:] else []),
+        *([f"  and {more:,} more. To list them all: {in_terminal('check', fleet.path)}"] if more > 0 else []),
         *(f"  {f.message}" for f in fleet.finding_list if f.code == "not_judged"),
         *(f"{label}: {host_list(hosts)}" for label, hosts in bad_hosts(counted).items()),
+        *(f"{purpose}:\n  {command}" for purpose, command in for_suspects(fleet, in_terminal).items()),
     ]
 
 
