@@ -29,6 +29,7 @@ COMMANDS = {
     "export": "write a run's tables as CSV, Parquet, JSON or ROOT",
     "publish": "build a static web site from runs",
     "report": "render a stored run again; needs no GPU",
+    "ranks": "start a node's NCCL ranks; gpuchar calls this itself",
 }
 
 
