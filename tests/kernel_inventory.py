@@ -20,6 +20,7 @@ for chunk_type, element in grid.ELEMENT.items():
 
 PLAIN = {
     "words.cu": ["fill_words", "check_words"],
+    "collective.cu": ["fill_input", "check_result"],
     "chase.cu": ["link_ring", "chase"],
     "transfer.cu": ["copy_over_link<u32>", "copy_over_link<uint4>"],
     "launch.cu": ["no_argument", *(f"with_struct<{size}>" for size in (16, 256, 4080))],

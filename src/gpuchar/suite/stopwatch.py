@@ -31,14 +31,17 @@ class Stopwatch:
         self._used_events = 0
         self._streams: list[Stream] = []
 
-    def time(self, work: Work) -> float:
-        return self.one_by_one([work])[0]
+    def time(self, work: Work, lead_in: Work = ()) -> float:
+        """`lead_in` runs just before the work, and is not timed."""
+        return self.one_by_one([work], lead_in)[0]
 
-    def one_by_one(self, works: Sequence[Work]) -> list[float]:
+    def one_by_one(self, works: Sequence[Work], lead_in: Work = ()) -> list[float]:
         """Seconds of each work, alone on the device."""
         pairs = []
         for work in works:
             with self._behind_gate():
+                for command in lead_in:
+                    command(self.gpu.stream)
                 pairs.append(self._queue(work, self.gpu.stream))
         self._finish([self.gpu.stream])
         return [_seconds(*pair) for pair in pairs]
