@@ -151,7 +151,8 @@ def check_page(browser, path, width):
     page.on("console", lambda message: errors.append(message.text))
     page.goto(path.as_uri())
     assert (requests, errors) == ([path.as_uri()], [])
-    assert page.locator("script").count() == 0 and "import " not in page.inner_text("body")
+    assert page.locator("script").count() == page.locator("#cards").count()  # only a fleet's search has one
+    assert "import " not in page.inner_text("body")
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0 && image.alt)")
     return page

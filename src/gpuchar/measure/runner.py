@@ -19,11 +19,12 @@ from gpuchar.paths import cache_dir
 from gpuchar.plan import CellSettings
 from gpuchar.stats import estimate
 from gpuchar.store.atomic import DISK_FULL, naming_the_disk
-from gpuchar.store.cells import Cell, Reading, Record, Sample
+from gpuchar.store.cells import WHOLE_HOST, Cell, Reading, Record, Sample
 from gpuchar.store.figures import Figure, Pace, usually_better
 from gpuchar.store.manifest import Device
 from gpuchar.suite import Suite
 from gpuchar.suite.bench import Bench, Trial
+from gpuchar.suite.ranks.blame import RankFailure
 
 NEEDS_A_GPU = "needs a GPU"
 
@@ -156,13 +157,17 @@ def measure(job: Job) -> Record:
 
     xids = XidListener([device, *others], tell)
     try:
-        _measure(job, bench, settings, record, xids)
+        with bench.cleanup:
+            _measure(job, bench, settings, record, xids)
     except Skip as reason:
         record.status, record.reason = "skipped", str(reason)
     except WrongData as error:
         record.fail("wrong_data", str(error)).note(offset_bytes=error.offset_bytes, **error.facts)
         if error.device not in ("", device.name):  # of a copy between two cards, either may have spoilt it
             record.note(suspects=error.device if "cards" in bench.facts else f"{device.name} {error.device}")
+    except RankFailure as failure:
+        suspects = " ".join(seat.device for seat in failure.seats) or WHOLE_HOST
+        record.fail(failure.kind, str(failure)).note(suspects=suspects, offset_bytes=failure.offset_bytes)
     except MemoryError as error:
         record.fail("out_of_memory", f"out of memory: {error}")
     except GpucharError as error:

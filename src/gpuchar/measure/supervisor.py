@@ -1,5 +1,6 @@
 """Running a cell in a child process, so that a hang or a crash still gives a record."""
 
+import faulthandler
 import os
 import signal
 import traceback
@@ -28,6 +29,7 @@ KILL_WAIT_S = 15
 def _work(job: Job, pipe: Connection) -> NoReturn:
     status = 1
     try:
+        faulthandler.enable(2)  # the stack of a crash goes into the cell's log
         os.setpgid(0, 0)
         die_with_parent()
         os.environ.update(showing_only(job.devices))
@@ -83,7 +85,7 @@ def _watch(job: Job, timeout_s: float, marks: dict[str, Path]) -> Record:
     if status is not None and status < 0:
         cause = ", perhaps for want of host memory" if -status == signal.SIGKILL else ""
         return record.fail("crash", f"the cell's process was killed by {signal.Signals(-status).name}{cause}")
-    return record.fail("crash", f"the cell's process ended with exit code {status}; see its log")
+    return record.fail("crash", f"the cell's process ended with exit code {status}")
 
 
 def supervise(

@@ -25,6 +25,9 @@ AXIS_NAME = r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,99}"  # of a suite, test, mode or typ
 # A cell whose parts are in an order that can identify its card has this fact, and a published copy sorts them.
 PART_ORDER, AS_MEASURED, SORTED = "part_order", "as measured", "sorted"
 
+# The fact `suspects` of a failed cell of several cards names those at fault, or is this if they are not known.
+WHOLE_HOST = "host"
+
 DECIMAL_COMMA = re.compile(r"^(-?\d+),(\d+(?:[eE][+-]?\d+)?)$")
 Status = Literal["ok", "skipped", "failed"]
 

@@ -57,10 +57,11 @@ def locked(path: Path, *, shared: bool = False, waiting_for: str | None = None) 
 
 
 @contextmanager
-def alone_on(uuids: Iterable[str], *, whole_host: bool) -> Iterator[None]:
-    """Every cell shares the host's lock, so that one which needs the whole host can wait for the others."""
+def alone_on(uuids: Iterable[str], *, whole_host: bool, wait: bool = True) -> Iterator[None]:
+    """Every cell shares the host's lock, so that one which needs the whole host can wait for the others. Without
+    `wait`, a lock that is taken raises `BlockingIOError`."""
     with ExitStack() as stack:
-        stack.enter_context(locked(_in_lock_folder("host"), shared=not whole_host, waiting_for="the host"))
-        for uuid in sorted(uuids):
-            stack.enter_context(locked(_in_lock_folder(uuid), waiting_for=uuid))
+        for name, label in {"host": "the host", **{uuid: uuid for uuid in sorted(uuids)}}.items():
+            shared = name == "host" and not whole_host
+            stack.enter_context(locked(_in_lock_folder(name), shared=shared, waiting_for=label if wait else None))
         yield

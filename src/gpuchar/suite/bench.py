@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -63,6 +64,8 @@ class Bench:
     """Before the process was bound to those near the card."""
     facts: dict[str, object] = field(default_factory=dict)
     """Of the whole cell."""
+    cleanup: ExitStack = field(default_factory=ExitStack)
+    """Closed when the cell ends, whether it failed or not."""
 
     @property
     def on_cpu(self) -> bool:

@@ -12,6 +12,7 @@ ORDER = (
     "memory",
     "hierarchy",
     "transfer",
+    "collective",
     "compute",
     "integrity",
     "launch",

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
+from gpuchar.analysis.noise import is_together
 from gpuchar.analysis.run import Run
 from gpuchar.devices.models import model_named
 from gpuchar.findings import Finding, finding
@@ -37,8 +38,12 @@ def with_causes(slow: pd.DataFrame, speed: pd.Series, run: Run, findings: Sequen
     cards = list(zip(slow["host"], slow["device"], strict=True))
     warned = {(f.host, f.device, f.code) for f in findings if f.severity != "note"}
 
+    # A figure of all cards together may be explained by any of them.
+    warned |= {(host, "", code) for host, _, code in warned}
+    places = [(host, "" if of_all else name) for (host, name), of_all in zip(cards, is_together(slow), strict=True)]
+
     def has(code: str) -> pd.Series:
-        return pd.Series([(*card, code) in warned for card in cards], slow.index, bool)
+        return pd.Series([(*place, code) in warned for place in places], slow.index, bool)
 
     declared, powers = run.manifest.config.get("health", {}).get("power_limit_w"), {}
     for device in run.devices:

@@ -12,7 +12,7 @@ from gpuchar.analysis.run import Run
 from gpuchar.devices.models import gpus_shown
 from gpuchar.findings import Finding, finding, has_property
 from gpuchar.registry import part_of
-from gpuchar.store.cells import Cell
+from gpuchar.store.cells import WHOLE_HOST, Cell
 from gpuchar.store.findings import read_findings
 from gpuchar.units import count, first_few
 from gpuchar.verdict.card_state import card_findings
@@ -25,17 +25,41 @@ def _names(rows: pd.DataFrame) -> list[str]:
     return list(dict.fromkeys("/".join(row) for row in rows[["suite", "test", "mode", "type"]].to_numpy()))
 
 
-def _wrong_data(run: Run) -> Iterator[Finding]:
+def _wrong_cells(run: Run, suspect: str) -> str:
     wrong = [
         f"{cell.point}: {record.reason}"
         for cell, record in run.whole_host.every_attempt
-        if record.fact("failure") == "wrong_data"
-        and run.device.name in (record.fact("suspects") or cell.device).split()
+        if record.fact("failure") == "wrong_data" and suspect in (record.fact("suspects") or cell.device).split()
     ]
-    if wrong:
+    return first_few(list(dict.fromkeys(wrong))) if wrong else ""
+
+
+def wrong_data(run: Run) -> Iterator[Finding]:
+    if cells := _wrong_cells(run, run.device.name):
         cause = cause_of_wrong_data(run)
-        kind = "wrong_data-peers" if cause else "wrong_data"
-        yield finding(kind, cells=first_few(list(dict.fromkeys(wrong))), likely=cause)
+        yield finding("wrong_data-peers" if cause else "wrong_data", cells=cells, likely=cause)
+
+
+def _failed_ranks(run: Run, suspect: str) -> Iterator[Finding]:
+    """A cell of all cards is stored as the first card's, but is charged to the card whose rank failed."""
+    for cell, record in run.whole_host.records.items():
+        if suspect in record.fact("suspects").split() and record.fact("failure") != "wrong_data":
+            evidence = {"count": "1 cell", "cells": cell.point, "reason": record.reason, "shared": ""}
+            yield finding("failed_cell" if suspect == WHOLE_HOST else "failed_cell-rank", **evidence)
+
+
+def _of_host(run: Run) -> Iterator[Finding]:
+    if cells := _wrong_cells(run, WHOLE_HOST):
+        yield finding("wrong_data-host", cells=cells)
+    yield from _failed_ranks(run, WHOLE_HOST)
+
+
+def _import_notes(run: Run) -> Iterator[Finding]:
+    cells = defaultdict(list)
+    for cell, record in run.records.items():
+        for note in record.fact("import_notes").splitlines():
+            cells[note].append(cell.point)
+    yield from (finding("import_note", what=note, cells=first_few(of)) for note, of in cells.items())
 
 
 def _failures(run: Run) -> Iterator[Finding]:
@@ -46,13 +70,15 @@ def _failures(run: Run) -> Iterator[Finding]:
     shared = _names(failed[failed["exclusive_use"] == "all cards"]) if len(run.manifest.devices) > 1 else []
     for row in failed.itertuples():
         cell = Cell(row.device, row.suite, row.test, row.mode, row.type)
-        if cell not in run.records or run.records[cell].fact("failure") != "wrong_data":
+        record = run.records.get(cell)
+        if not (record and (record.fact("failure") == "wrong_data" or record.fact("suspects"))):
             by_reason[row.reason].append(cell.point)
     for reason, cells in by_reason.items():
         others = " Other cards took part, and the fault may be theirs." * set(shared).issuperset(cells)
         yield finding(
             "failed_cell", count=count(len(cells), "cell"), cells=first_few(cells), reason=reason, shared=others
         )
+    yield from _failed_ranks(run, run.device.name)
     recovered = [
         f"{cell.point} ({record.reason})"
         for cell, record in run.earlier_failures
@@ -92,7 +118,7 @@ def _unexpected_cards(run: Run) -> Iterator[Finding]:
 
 
 def _of_device(run: Run) -> Iterator[Finding]:
-    for rule in (_wrong_data, _failures, _unsteady_figures, card_findings):
+    for rule in (wrong_data, _failures, _import_notes, _unsteady_figures, card_findings):
         yield from rule(run)
     for name in run.suites:
         if of_suite := getattr(part_of(name, "report"), "findings", None):
@@ -115,6 +141,7 @@ def recorded_findings(run: Run) -> list[Finding]:
     found = [
         replace(f, host=one.device.host, device=one.device.name) for one in run.per_device() for f in _of_device(one)
     ]
+    found += [replace(f, host=run.manifest.host["name"]) for f in _of_host(run)]
     found += _unexpected_cards(run)
     if run.summary_only and run.folder.findings.exists():
         found = [f for f in found if f.code != "unknown_state"]

@@ -4,20 +4,16 @@ import os
 import threading
 import traceback
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from gpuchar.errors import GpucharError, Skip
 from gpuchar.suite.ranks import transport
 from gpuchar.suite.ranks.mailbox import ROLL_CALL, Mailbox, Seat, polling
 
-if TYPE_CHECKING:
-    from gpuchar.suite.ranks.worker import Worker
-
 
 def serve(mailbox: Mailbox, number: int, seats: Sequence[Seat]) -> None:
     """Never returns. A rank that has failed stays alive, because its exit would make the other ranks fail too."""
     replies = mailbox.replies(number)
-    worker: Worker | None = None
+    worker = None
 
     def answer_roll_call() -> None:
         for _ in polling():

@@ -18,7 +18,7 @@ from gpuchar.units import MIB, exact_size, first_few
 
 __all__ = ["RankFailure", "Seat", "Team"]
 
-PROGRAM = [sys.executable, "-m", "gpuchar.suite.ranks"]
+GPUCHAR = (sys.executable, "-m", "gpuchar")
 START_S, ROLL_CALL_S, END_S = 180, 3, 10
 SETTLE_S = 1  # after an error, for news of a death that caused it
 SAMPLE_BYTES, MOST_REPEATS = 512 * MIB, 20
@@ -31,8 +31,9 @@ class Team:
     """A context manager. Rank N runs on `seats[N]`.
 
     Without a `launcher`, all ranks run on this host. A launcher is an srun command that starts one task on each host,
-    and `folder` must then be shared. `timeout_s` is the limit for one call of `time`, and `start_s` for each of the two
-    steps of the start. Entering raises `Skip` if NCCL is not installed. Any other trouble is a `RankFailure`.
+    and `folder` must then be shared. `command` is what starts gpuchar there. `timeout_s` is the limit for one call of
+    `time`, and `start_s` for each of the two steps of the start. Entering raises `Skip` if NCCL is not installed. Any
+    other trouble is a `RankFailure`.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class Team:
         max_bytes: int,
         *,
         launcher: Sequence[str] = (),
+        command: Sequence[str] | None = None,
         timeout_s: float = 60,
         start_s: float = START_S,
         environment: Mapping[str, str] | None = None,
@@ -50,6 +52,7 @@ class Team:
     ) -> None:
         self.seats, self.capacity_bytes = list(seats), max_bytes
         self._mailbox, self._launcher, self._environment = Mailbox(folder.resolve()), launcher, dict(environment or {})
+        self._command = [*launcher, *(command or GPUCHAR), "ranks", str(self._mailbox.folder)]
         self._timeout_s, self._start_s, self._gate, self._keys = timeout_s, start_s, gate, count(key)
         self._replies = [self._mailbox.replies(rank) for rank in range(len(seats))]
         self._warm: set[tuple[str, int]] = set()
@@ -57,8 +60,7 @@ class Team:
     def __enter__(self) -> Self:
         self._mailbox.create(len(self.seats))
         self._mailbox.plan.send(seats=self.seats, is_local=not self._launcher, environment=self._environment)
-        command = [*self._launcher, *PROGRAM, str(self._mailbox.folder)]
-        self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=2)
+        self._process = subprocess.Popen(self._command, stdin=subprocess.DEVNULL, stdout=2)
         try:
             self._introductions = self._collect("while starting", self._start_s)
             self._mailbox.orders.send(

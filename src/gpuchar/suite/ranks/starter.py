@@ -1,21 +1,15 @@
-"""Starts the ranks of one host, reports how each one ends, and kills them when the leader says so.
-
-Its argument is the leader's folder.
-"""
+"""Starts the ranks of one host, reports how each one ends, and kills them when the leader says so."""
 
 import os
 import signal
-import sys
-from pathlib import Path
 
 from gpuchar.devices.host import die_with_parent
 from gpuchar.suite.ranks import rank
 from gpuchar.suite.ranks.mailbox import END, Mailbox, Seat, polling
 
 
-def main(folder: Path) -> None:
+def run_ranks(mailbox: Mailbox) -> None:
     die_with_parent()
-    mailbox = Mailbox(folder)
     (plan,) = mailbox.plan.receive()
     seats = [Seat(*seat) for seat in plan["seats"]]
     os.environ.update(plan["environment"])
@@ -38,7 +32,3 @@ def main(folder: Path) -> None:
         os.kill(pid, signal.SIGKILL)
     for pid in running:
         os.waitpid(pid, 0)  # until then it holds its GPU's memory
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]))
