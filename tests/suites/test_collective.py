@@ -181,7 +181,7 @@ def test_sockets_where_there_is_infiniband(emulated, tmp_path, monkeypatch, loca
     (port := tmp_path / "infiniband/mlx5_0/ports/1").mkdir(parents=True)
     for name, text in {"state": state, "link_layer": layer, "rate": "400 Gb/sec (4X NDR)"}.items():
         (port / name).write_text(text + "\n")
-    start = f"from gpuchar.suite.ranks import transport as t; t.INFINIBAND = t.Path('{port.parents[2]}'); import gpuchar.__main__"
+    start = f"import gpuchar.devices.infiniband as i; i.ADAPTERS = i.Path('{port.parents[2]}'); import gpuchar.__main__"
     monkeypatch.setattr(team, "GPUCHAR", (team.GPUCHAR[0], "-c", start))
     cards = emulator.cards(gpus=2, nccl={"local": local})
     run = store_run(tmp_path / "run", {ALL_REDUCE: [cell("all_reduce", cards), Record("skipped")]}, *cards)

@@ -48,10 +48,18 @@ def _failed_ranks(run: Run, suspect: str) -> Iterator[Finding]:
             yield finding("failed_cell" if suspect == WHOLE_HOST else "failed_cell-rank", **evidence)
 
 
+def _has_failed_rank(run: Run) -> bool:
+    return any(record.fact("suspects") for record in run.whole_host.records.values())
+
+
 def _of_host(run: Run) -> Iterator[Finding]:
     if cells := _wrong_cells(run, WHOLE_HOST):
         yield finding("wrong_data-host", cells=cells)
     yield from _failed_ranks(run, WHOLE_HOST)
+    if _has_failed_rank(run) and run.measured.empty:
+        yield finding("nothing_measured", why="the cells were skipped or failed")
+    if over_sockets := [cell.point for cell, record in run.records.items() if record.fact("sockets_despite")]:
+        yield finding("socket_fallback", where=first_few(over_sockets))
 
 
 def _import_notes(run: Run) -> Iterator[Finding]:
@@ -71,6 +79,8 @@ def _failures(run: Run) -> Iterator[Finding]:
     for row in failed.itertuples():
         cell = Cell(row.device, row.suite, row.test, row.mode, row.type)
         record = run.records.get(cell)
+        if not record and cell.point in shared and run.folder.findings.exists():
+            continue  # findings.csv knows which card was at fault
         if not (record and (record.fact("failure") == "wrong_data" or record.fact("suspects"))):
             by_reason[row.reason].append(cell.point)
     for reason, cells in by_reason.items():
@@ -89,7 +99,7 @@ def _failures(run: Run) -> Iterator[Finding]:
     shelved = [*run.failed_attempts, *run.superseded]
     if lost := [str(cell) for cell, _, r in shelved if r.fact("failure") == "damaged_file" and not r.fact("original")]:
         yield finding("damaged_run-file", count=count(len(lost), "earlier attempt"), files=first_few(lost))
-    if run.measured.empty and not is_together(run.whole_host.measured).any():
+    if run.measured.empty and not (is_together(run.whole_host.measured).any() or _has_failed_rank(run)):
         yield finding("nothing_measured", why="the cells were skipped or failed")
 
 

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 
-INFINIBAND = Path("/sys/class/infiniband")
+from gpuchar.devices.infiniband import read_ports
+
 SOCKETS, NVLS = "NET/Socket", "NVLS"
 
 
@@ -45,8 +45,4 @@ def last_warning(log: str) -> str:
 
 def has_infiniband() -> bool:
     """An active port. RoCE does not count: many Ethernet adapters offer it on networks that are not set up for it."""
-    for port in INFINIBAND.glob("*/ports/*"):
-        with suppress(OSError):
-            if "ACTIVE" in (port / "state").read_text() and "InfiniBand" in (port / "link_layer").read_text():
-                return True
-    return False
+    return any((port.state, port.link_layer) == ("ACTIVE", "InfiniBand") for port in read_ports().values())

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from gpuchar.findings import Finding, finding
 from gpuchar.suite import ALL
 from gpuchar.suite.results import Headline, Run, axis, best, sweep_rows
-from gpuchar.units import first_few, show, show_size
+from gpuchar.units import show, show_size
 
 NAMES = {"all_to_all": "All-to-all", "send_receive": "Send/receive"}
 FACTS = {"transport": "Transport", "nccl_version": "NCCL version", "nccl_settings": "NCCL variables"}
@@ -65,8 +64,3 @@ def setup(run: Run) -> Iterator[str]:
     for fact, label in FACTS.items():
         words = sorted({word for record in run.records.values() for word in record.fact(fact).split()})
         yield f"{label}: {', '.join(words) or 'none recorded'}."
-
-
-def findings(run: Run) -> Iterator[Finding]:
-    if cells := [cell.point for cell, record in run.records.items() if record.fact("sockets_despite")]:
-        yield finding("socket_fallback", where=first_few(cells))
