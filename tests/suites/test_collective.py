@@ -212,8 +212,8 @@ def test_bus_bandwidth_against_the_links(tmp_path, gather_gb_s, codes):
 
 
 @pytest.mark.parametrize(("failure", "code"), [("wrong_data", "wrong_data"), ("timeout", "failed_cell")])
-@pytest.mark.parametrize(("suspects", "device"), [("gpu2", "gpu2"), ("host", "")])
-def test_a_failure_is_charged_to_its_suspect_alone(tmp_path, failure, code, suspects, device):
+@pytest.mark.parametrize(("suspects", "charged"), [("gpu2", "gpu2"), ("host", "")])
+def test_a_failure_is_charged_to_its_suspect_alone(tmp_path, failure, code, suspects, charged):
     (record := Record().fail(failure, "why")).note(suspects=suspects, exclusive_use="all cards")
     run = store_run(tmp_path, {ALL_REDUCE: [record, Record("skipped"), Record("skipped")]}, *CARDS)
-    assert findings(run, "wrong_data", "failed_cell", "nothing_measured") == [(code, "node1", device)]
+    assert findings(run, "wrong_data", "failed_cell", "nothing_measured") == [(code, "node1", charged)]

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from itertools import count
@@ -63,12 +62,8 @@ class Team:
         self._process = subprocess.Popen(self._command, stdin=subprocess.DEVNULL, stdout=2)
         try:
             self._introductions = self._collect("while starting", self._start_s)
-            self._mailbox.orders.send(
-                do="connect",
-                unique_id=self._introductions[0]["unique_id"],
-                max_bytes=self.capacity_bytes,
-                ranks_on_gpu=max(Counter((seat.host, seat.uuid or seat.device) for seat in self.seats).values()),
-            )
+            unique_id = self._introductions[0]["unique_id"]
+            self._mailbox.orders.send(do="connect", unique_id=unique_id, max_bytes=self.capacity_bytes)
             replies = self._collect("while connecting", self._start_s)
             self.capacity_bytes = min(reply["capacity_bytes"] for reply in replies)
         except BaseException:

@@ -79,8 +79,8 @@ class Worker:
         yield
         self.in_nccl = False  # not after an error, for `is_own`
 
-    def connect(self, unique_id: str, max_bytes: int, ranks_on_gpu: int) -> Message:
-        size_bytes = min(max_bytes, int(MEMORY_SHARE * self.gpu.free_bytes() / ranks_on_gpu))
+    def connect(self, unique_id: str, max_bytes: int) -> Message:
+        size_bytes = min(max_bytes, int(MEMORY_SHARE * self.gpu.free_bytes()))
         with self._with_other_ranks():
             self._communicator = nccl.NcclCommunicator(self.ranks, bytes.fromhex(unique_id), self.rank)
             self.gpu.run(self._barrier)
