@@ -216,4 +216,5 @@ def test_bus_bandwidth_against_the_links(tmp_path, gather_gb_s, codes):
 def test_a_failure_is_charged_to_its_suspect_alone(tmp_path, failure, code, suspects, charged):
     (record := Record().fail(failure, "why")).note(suspects=suspects, exclusive_use="all cards")
     run = store_run(tmp_path, {ALL_REDUCE: [record, Record("skipped"), Record("skipped")]}, *CARDS)
-    assert findings(run, "wrong_data", "failed_cell", "nothing_measured") == [(code, "node1", charged)]
+    assert findings(run, "wrong_data", "failed_cell") == [(code, "node1", charged)]
+    assert findings(run, "nothing_measured") == [("nothing_measured", "node1", "")]
