@@ -8,7 +8,7 @@ preset: standard
 ## auto, cpu, or a list of indices, UUIDs or PCI addresses.
 devices: auto
 ## The suites to run.
-# suites: [memory, hierarchy, transfer, compute, integrity, launch, graph, storm]
+# suites: [memory, hierarchy, transfer, collective, compute, integrity, launch, graph, storm]
 ## Python files, each of which adds a suite of your own.
 # plugins: auto
 ## Seeds every data pattern.
@@ -138,6 +138,19 @@ transfer:
   # max_size: 1GiB
   ## The host link's peak each way, such as 450 GB/s. By default, PCIe's generation × lanes.
   # link_bandwidth: auto
+
+# NCCL's collectives (RCCL's on AMD) over all GPUs of a host. They need two GPUs or more.
+collective:
+  ## Replaces sampling.precision, for the host sets the pace.
+  # precision: 0.05
+  ## In send_receive, each GPU sends to the next one and receives from the one before it.
+  # tests: [all_reduce, all_gather, reduce_scatter, broadcast, all_to_all, send_receive]
+  ## The first size. Each next one is double.
+  # min_size: 8B
+  ## The last size. Sizes above 35% of a GPU's free memory are left out.
+  # max_size: 8GiB
+  ## Seconds after which a rank that has not finished one sample counts as hung.
+  # timeout_s: 60.0
 
 # Arithmetic peaks, the roofline and the soak.
 compute:
