@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gpuchar.analysis.tables import first_rows, group_numbers
 from gpuchar.suite.results import axis
 
 METRIC_COLUMNS = ["suite", "test", "mode", "type", "variant", "metric", "unit"]
@@ -33,9 +34,13 @@ def metric_name(row: Any) -> str:
     return " ".join(word for word in words if word not in ("all", ""))
 
 
+def can_be_judged(summary: pd.DataFrame) -> pd.Series:
+    """Whether each row has a figure which can be better or worse."""
+    return (summary["status"] == "ok") & (summary["better"] != "neither") & (summary["median"] > 0)
+
+
 def judged(summary: pd.DataFrame) -> pd.DataFrame:
-    """The rows that have a figure which can be better or worse."""
-    return summary[(summary["status"] == "ok") & (summary["better"] != "neither") & (summary["median"] > 0)]
+    return summary[can_be_judged(summary)]
 
 
 def direction(rows: pd.DataFrame) -> pd.Series:
@@ -53,16 +58,21 @@ def critical_score(tests: int, false_alarm: float = FALSE_ALARM) -> float:
     return NormalDist().inv_cdf(1 - false_alarm / max(tests, 1))
 
 
+def has_axis(rows: pd.DataFrame, name: str) -> pd.Series:
+    kind = group_numbers(rows, ["axes"])
+    return pd.Series(axis(first_rows(rows[["axes"]], kind), name).notna().to_numpy()[kind], rows.index)
+
+
 def is_together(rows: pd.DataFrame) -> pd.Series:
     """Whether a row is of all of a host's cards, though it is stored as the first one's."""
-    return axis(rows, "cards").notna()
+    return has_axis(rows, "cards")
 
 
 def process_spread(rows: pd.DataFrame) -> pd.Series:
     """The fixed allowance between processes, at an unthrottled clock."""
     pace, near_limit = rows["paced_by"], rows["share"] >= NEAR_LIMIT
     kinds = (
-        (axis(rows, "percentile").notna(), TAIL),
+        (has_axis(rows, "percentile"), TAIL),
         ((pace == "memory") | ((pace == "card") & near_limit), STEADY),
         (pace.isin(["card", "power"]), ON_CARD),
         ((pace == "link") & near_limit, LINK),

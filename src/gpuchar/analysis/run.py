@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,10 +12,13 @@ from typing import Any, Self
 import pandas as pd
 
 from gpuchar.analysis import summary as summaries
-from gpuchar.analysis.summary import CELL_COLUMNS
+from gpuchar.analysis import tables
+from gpuchar.analysis.summary import CELL_COLUMNS, COLUMNS
+from gpuchar.analysis.tables import Test, distinct, only_tests
 from gpuchar.store.cells import Cell, Record, read_record
 from gpuchar.store.folder import RunFolder, Shelf
 from gpuchar.store.manifest import Device, Manifest
+from gpuchar.suite.results import where
 
 
 @dataclass(frozen=True, repr=False)
@@ -189,6 +192,44 @@ class Run:
     def compact(self) -> pd.DataFrame:
         """The summary, in whichever form takes the least memory."""
         return self.summary
+
+    @property
+    def is_large(self) -> bool:
+        """Whether the summary is read in pieces. The methods below never hold all of such a summary."""
+        return False
+
+    def pieces(self, columns: Sequence[str] = COLUMNS) -> Iterator[pd.DataFrame]:
+        """The summary, some whole hosts at a time. Text columns may be categories."""
+        yield self.compact[list(columns)]
+
+    def rows(self, **wanted: object) -> pd.DataFrame:
+        """`where(summary, **wanted)`. It is quickest with `suite`, `test` or `host`."""
+        return where(self.compact, **wanted)
+
+    @property
+    def bands(self) -> list[list[Test]]:
+        """The tests, in groups whose rows fit into memory together."""
+        return [list(distinct(self.compact, ["suite", "test"]).itertuples(index=False, name=None))]
+
+    def of_tests(self, tests: Collection[Test], columns: Sequence[str] = COLUMNS) -> pd.DataFrame:
+        """These tests' rows of all cards."""
+        return only_tests(self.compact[list(columns)], tests)
+
+    def with_rows(self, rows: pd.DataFrame) -> Run:
+        """The same run with only these rows in its summary."""
+        part = Run(self.path, self.manifest, self.only_device, self.only_suite, summary_only=True)
+        vars(part)["summary"] = rows
+        return part
+
+    @cached_property
+    def cell_counts(self) -> pd.DataFrame:
+        columns = [*CELL_COLUMNS, "status", "reason", "method", "cell_rows", "unit", "better", "median", "axes"]
+        return tables.joined(map(summaries.cell_counts, self.pieces(columns)))
+
+    @cached_property
+    def has_repeats(self) -> bool:
+        """Whether any figure was measured by more than one process."""
+        return any((piece["processes"] > 1).any() for piece in self.pieces(["processes"]))
 
     @cached_property
     def measured(self) -> pd.DataFrame:

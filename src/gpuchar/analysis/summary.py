@@ -11,11 +11,17 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow import csv as arrow_csv
 
+from gpuchar.analysis.noise import can_be_judged, is_together
+from gpuchar.analysis.tables import first_rows, group_numbers
 from gpuchar.devices.telemetry import throttle_bits
 from gpuchar.errors import GpucharError
 from gpuchar.stats import Estimate, estimate, log_spread, median_estimate
@@ -35,6 +41,8 @@ DESCRIBING_COLUMNS = [*Figure._fields, "exclusive_use", "method", "cell_rows"]
 COLUMNS = [*FORMAT_1_COLUMNS, *DESCRIBING_COLUMNS, "processes", "process_spread"]
 WHOLE_TYPES = {"n": int, "method": int, "cell_rows": int, "processes": int, "follows_clock": bool}
 TEXT_COLUMNS = [column for column in COLUMNS if column not in (*NUMBER_COLUMNS, *WHOLE_TYPES)]
+HEADER = f"{','.join(COLUMNS)}\n".encode()
+BLOCK_BYTES = 2**25
 NO_FIGURE = {"n": 0, "processes": 0, "follows_clock": False}
 # A time's tail gets rows of its own once ten samples lie beyond it.
 TAILS = {99: 1_000, 99.9: 10_000}
@@ -170,23 +178,86 @@ def _with_commas(path: Path) -> Path | io.StringIO:
     return io.StringIO(text.getvalue())
 
 
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, KeyError, csv.Error) as error:
+        if "out of memory" in str(error):  # as pandas's parser reports it
+            raise MemoryError from None
+        raise GpucharError(f"{path} is damaged: {error}") from None
+
+
+def _check_rows(summary: pd.DataFrame) -> None:
+    if not summary["status"].isin(["ok", "skipped", "failed"]).all():
+        raise ValueError("a row is truncated, or has no status")
+    if len(empty := summary.index[(summary["status"] == "ok") & summary["median"].isna()]):
+        raise ValueError(f"row {empty[0] + 2} is ok, but has no median")
+
+
 def read_compact_summary(path: Path) -> pd.DataFrame:
     """With categories for text: a fleet's summary has millions of rows, and few different words."""
-    try:
+    with _reading(path):
         kinds = dict.fromkeys(TEXT_COLUMNS, "category") | dict.fromkeys([*NUMBER_COLUMNS, "n"], "float64")
         blank_is_missing = {column: [""] for column in (*NUMBER_COLUMNS, "n")}
         summary = pd.read_csv(_with_commas(path), dtype=kinds, keep_default_na=False, na_values=blank_is_missing)
         needed = [*FORMAT_1_COLUMNS, *DESCRIBING_COLUMNS * ("method" in summary)]
         if missing := [column for column in needed if column not in summary]:
             raise ValueError(f"its first line is not a header with the column {missing[0]}")
-        if not summary["status"].isin(["ok", "skipped", "failed"]).all():
-            raise ValueError("a row is truncated, or has no status")
-        if len(empty := summary.index[(summary["status"] == "ok") & summary["median"].isna()]):
-            raise ValueError(f"row {empty[0] + 2} is ok, but has no median")
+        _check_rows(summary)
         summary = _with_processes(summary if "method" in summary else _with_descriptions(summary))
         return summary[COLUMNS].astype(WHOLE_TYPES)
-    except (ValueError, KeyError, csv.Error) as error:
-        raise GpucharError(f"{path} is damaged: {error}") from None
+
+
+def _rest_of_field(file: IO[bytes]) -> bytes:
+    lines = []
+    for line in file:
+        lines.append(line)
+        if line.count(b'"') % 2:
+            break
+    return b"".join(lines)
+
+
+def summary_blocks(path: Path) -> Iterator[pd.DataFrame]:
+    """`read_compact_summary` in blocks. A file of an earlier release, or one saved by a spreadsheet, is one block."""
+    kinds = dict.fromkeys(NUMBER_COLUMNS, pa.float64()) | dict.fromkeys(WHOLE_TYPES, pa.int64())
+    kinds |= dict.fromkeys(TEXT_COLUMNS, pa.dictionary(pa.int32(), pa.string())) | {"follows_clock": pa.bool_()}
+    parsing = arrow_csv.ParseOptions(newlines_in_values=True)
+    with path.open("rb") as file, _reading(path):
+        if file.readline() != HEADER:
+            yield read_compact_summary(path)
+            return
+        start = 0
+        while text := file.read(BLOCK_BYTES) + file.readline():
+            if text.count(b'"') % 2:  # it ends within a reason of several lines
+                text += _rest_of_field(file)
+            table = arrow_csv.read_csv(
+                pa.py_buffer(text),
+                arrow_csv.ReadOptions(column_names=COLUMNS, block_size=BLOCK_BYTES // 8),
+                parsing,
+                arrow_csv.ConvertOptions(column_types=kinds, null_values=[""]),
+            )
+            block = table.to_pandas().set_axis(pd.RangeIndex(start, start := start + len(table)))
+            _check_rows(block)
+            yield block.astype(WHOLE_TYPES)
+
+
+def is_void(rows: pd.DataFrame) -> pd.Series:
+    """Whether a figure is one that no card can have measured."""
+    is_rate = rows["unit"].isin(["B/s", "FLOP/s", "OP/s"]) & (rows["better"] == "higher")
+    return (rows["status"] == "ok") & (~np.isfinite(rows["median"]) | (is_rate & (rows["median"] <= 0)))
+
+
+def cell_counts(summary: pd.DataFrame) -> pd.DataFrame:
+    """One row a cell: its status and method, how many `rows` it has, and how many it should have (`cell_rows`).
+    `can_be_judged`, `is_together` and `is_void` are true if they are true of any of its figures."""
+    keys = [*CELL_COLUMNS, "status", "reason", "method"]
+    cell = group_numbers(summary, keys)
+    return first_rows(summary[keys], cell).assign(
+        rows=np.bincount(cell),
+        cell_rows=summary["cell_rows"].groupby(cell).max().to_numpy(),
+        **{test.__name__: np.bincount(cell, test(summary)) > 0 for test in (can_be_judged, is_together, is_void)},
+    )
 
 
 def expanded(compact: pd.DataFrame) -> pd.DataFrame:
