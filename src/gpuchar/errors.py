@@ -1,5 +1,6 @@
 """The ways in which work ends early."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -7,6 +8,7 @@ from gpuchar.terminal import say
 
 EXIT_FINDING, EXIT_BAD_INPUT, EXIT_INTERRUPTED = 1, 2, 130
 ERROR_PREFIX = "gpuchar: error: "
+OUT_OF_MEMORY = "out of memory. Raise the memory limit of this job or shell, or use a machine with more memory"
 
 
 class GpucharError(Exception):
@@ -37,13 +39,23 @@ class RunExit(SystemExit):
     """A run's own exit code, as opposed to the 1 with which Snakemake ends after any failure."""
 
 
+def _explained(error: Exception) -> str:
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+        return OUT_OF_MEMORY
+    return (
+        f"the installation is broken, or memory is too short to load it: {error}"
+        if isinstance(error, ImportError)
+        else str(error)
+    )
+
+
 @contextmanager
 def exit_on_error() -> Iterator[None]:
     """Turn bad input or a bad environment into one line and exit code 2, and Ctrl-C into exit code 130."""
     try:
         yield
-    except (GpucharError, OSError) as error:
-        say(f"{ERROR_PREFIX}{error}", aside=True)
+    except (GpucharError, OSError, MemoryError, ImportError) as error:
+        say(f"{ERROR_PREFIX}{_explained(error)}", aside=True)
         raise SystemExit(EXIT_BAD_INPUT) from None
     except KeyboardInterrupt:
         raise SystemExit(EXIT_INTERRUPTED) from None

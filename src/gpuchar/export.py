@@ -1,6 +1,8 @@
 """A run's tables as files for other programs. Each writer takes a table piece by piece, for a fleet's may be huge."""
 
 import csv
+import shlex
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -32,6 +34,7 @@ NUMBERS = {
     **dict.fromkeys(["waived", "follows_clock"], "boolean"),
 }
 DTYPES = {"integer": "Int64", "number": "float64", "boolean": "boolean"}
+PIECE_ROWS = 100_000
 FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 
 Append = Callable[[pd.DataFrame], object]
@@ -110,25 +113,31 @@ def _devices(run: JudgedRun) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=list(fields), dtype=object).astype(dtypes).rename(columns={"name": "device"})
 
 
-def _table(run: JudgedRun, name: str) -> pd.DataFrame:
-    if name == "devices":
-        return _devices(run)
-    table = getattr(run, name)
+def _typed(table: pd.DataFrame) -> pd.DataFrame:
     return table.astype({column: NUMBERS.get(column, "string") for column in table})
 
 
+def _table(run: JudgedRun, name: str) -> Iterator[pd.DataFrame]:
+    if name == "devices":
+        yield _devices(run)
+        return
+    for table in run.pieces() if name == "summary" else [getattr(run, name)]:
+        yield from (_typed(table[start : start + PIECE_ROWS]) for start in range(0, len(table) or 1, PIECE_ROWS))
+
+
 def _pieces(run: JudgedRun, tables: Sequence[str]) -> Iterator[tuple[str, pd.DataFrame]]:
-    nodes = run.nodes if isinstance(run, Fleet) else []
+    nodes = run.nodes if isinstance(run, Fleet) and set(tables) & set(RAW_TABLES) else []
     by_node = [name for name in tables if nodes and name in RAW_TABLES]
-    yield from ((name, _table(run, name)) for name in tables if name not in by_node)
+    yield from ((name, piece) for name in tables if name not in by_node for piece in _table(run, name))
     for node in (open_run(node.path) for node in nodes):  # afresh, so that one node at a time is in memory
-        yield from ((name, _table(node, name)) for name in by_node)
+        yield from ((name, piece) for name in by_node for piece in _table(node, name))
 
 
 def export(run: JudgedRun, folder: Path, tables: Sequence[str], formats: Sequence[str]) -> list[Path]:
     """One file for each table and format. Files of the same names are replaced once all are written."""
     if "root" in formats and not find_spec("uproot"):
-        raise GpucharError("ROOT files need uproot; install it with: pip install 'uproot>=5.5' (the extra root)")
+        command = shlex.join([sys.executable, "-m", "pip", "install", "uproot>=5.5"])
+        raise GpucharError(f"ROOT files need uproot (the extra root). Install it with: {command}")
     if (folder / "manifest.json").exists():
         raise GpucharError(f"{folder} is a run, whose own summary.csv must stay; give a folder such as {folder}/export")
     folder.mkdir(parents=True, exist_ok=True)

@@ -34,7 +34,6 @@ SCHEMA = pa.schema(
 )
 
 
-
 class Layout(BaseModel):
     source: str = ""
     """The `stamp` of the summary.csv that the file was made from."""

@@ -40,7 +40,8 @@ def can_be_judged(summary: pd.DataFrame) -> pd.Series:
 
 
 def judged(summary: pd.DataFrame) -> pd.DataFrame:
-    return summary[can_be_judged(summary)]
+    is_kept = can_be_judged(summary)
+    return summary.copy(deep=False) if is_kept.all() else summary[is_kept]
 
 
 def direction(rows: pd.DataFrame) -> pd.Series:

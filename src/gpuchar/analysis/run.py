@@ -215,12 +215,6 @@ class Run:
         """These tests' rows of all cards."""
         return only_tests(self.compact[list(columns)], tests)
 
-    def with_rows(self, rows: pd.DataFrame) -> Run:
-        """The same run with only these rows in its summary."""
-        part = Run(self.path, self.manifest, self.only_device, self.only_suite, summary_only=True)
-        vars(part)["summary"] = rows
-        return part
-
     @cached_property
     def cell_counts(self) -> pd.DataFrame:
         columns = [*CELL_COLUMNS, "status", "reason", "method", "cell_rows", "unit", "better", "median", "axes"]

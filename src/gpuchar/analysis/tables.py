@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 import pandas as pd
 
+Card = tuple[str, str]
+"""A host and a device."""
 Test = tuple[str, str]
 """A suite and one of its tests."""
 
@@ -29,6 +31,18 @@ def first_rows(rows: pd.DataFrame, group: pd.Series) -> pd.DataFrame:
 
 def distinct(rows: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
     return first_rows(rows[list(columns)], group_numbers(rows, columns))
+
+
+def card_index(cards: Iterable[Card]) -> pd.MultiIndex:
+    return pd.MultiIndex.from_frame(pd.DataFrame(list(cards), columns=["host", "device"], dtype=str))
+
+
+def card_numbers(rows: pd.DataFrame, cards: pd.MultiIndex) -> np.ndarray:
+    """Each row's place in `cards`, or -1."""
+    card = group_numbers(rows, ["host", "device"])
+    found = pd.MultiIndex.from_frame(first_rows(rows[["host", "device"]], card))
+    places = pd.Series(range(len(cards)), cards)[~cards.duplicated()].reindex(found, fill_value=-1)
+    return np.asarray(places)[card.to_numpy()]
 
 
 def only_tests(rows: pd.DataFrame, tests: Collection[Test]) -> pd.DataFrame:

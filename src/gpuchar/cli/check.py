@@ -11,7 +11,7 @@ from gpuchar.report.check_formats import FORMATS, as_text
 from gpuchar.terminal import say
 from gpuchar.verdict.check import Check
 from gpuchar.verdict.runs import baseline_rows, open_run_or_reference
-from gpuchar.verdict.thresholds import Policy, read_policy
+from gpuchar.verdict.thresholds import read_policy
 
 
 def main(arguments: list[str]) -> int:
@@ -42,7 +42,7 @@ def main(arguments: list[str]) -> int:
         raise GpucharError(
             f"--baseline: {options.baseline} has no card of this run's model, only {baseline['model'].iloc[0]}"
         )
-    policy = read_policy(options.thresholds, run) if options.thresholds else Policy()
+    policy = read_policy(options.thresholds, run) if options.thresholds else None
     outcome = Check(run, run.judged_by(policy, baseline, options.waive), options.fail_on)
     text = FORMATS[options.format](outcome)
     if options.output:

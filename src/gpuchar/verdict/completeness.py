@@ -8,7 +8,8 @@ import pandas as pd
 
 from gpuchar.analysis import noise
 from gpuchar.analysis.run import Run
-from gpuchar.analysis.summary import CELL_COLUMNS
+from gpuchar.analysis.summary import CELL_COLUMNS, cell_counts, is_void
+from gpuchar.analysis.tables import card_index, card_numbers, distinct, first_rows, group_numbers
 from gpuchar.devices.models import expectations
 from gpuchar.findings import Finding, finding
 from gpuchar.registry import shipped
@@ -18,39 +19,54 @@ from gpuchar.units import count, first_few
 CARD, POINT = CELL_COLUMNS[:2], CELL_COLUMNS[2:]
 
 
-def _planned(run: Run, present: set[tuple[str, ...]]) -> set[tuple[str, ...]]:
+def _points(run: Run, cells: pd.DataFrame) -> set[tuple[str, ...]]:
     """A fleet's manifest lists no cells, but all its cards have the same ones."""
-    if not run.manifest.nodes:
-        return {(run.manifest.device(cell.device).host, *cell) for cell in run.manifest.planned()}
     nodes = (run.folder.node(node.name).manifest for node in run.manifest.nodes if node.state == "measured")
     first = next((read_manifest(path).planned() for path in nodes if path.exists()), [])
-    points: set[tuple[str, ...]] = {cell[1:] for cell in first} or {cell[2:] for cell in present}
-    return {(device.host, device.name, *point) for device in run.devices for point in points or [("", "", "", "")]}
+    return {cell[1:] for cell in first} or _names(distinct(cells, POINT)) or {("", "", "", "")}
+
+
+def _names(rows: pd.DataFrame) -> set[tuple[str, ...]]:
+    return set(rows.itertuples(index=False, name=None))
+
+
+def _absent(run: Run, cells: pd.DataFrame) -> set[tuple[str, ...]]:
+    """The planned cells that the summary lacks."""
+    if not run.manifest.nodes:
+        planned = {(run.manifest.device(cell.device).host, *cell) for cell in run.manifest.planned()}
+        return planned - _names(cells[CELL_COLUMNS])
+    points, cards = _points(run, cells), card_index((device.host, device.name) for device in run.devices)
+    point, card = group_numbers(cells, POINT), card_numbers(cells, cards)
+    is_planned = np.array([tuple(name) in points for name in first_rows(cells[POINT], point).to_numpy()], bool)[point]
+    is_short = np.bincount(card[is_planned & (card >= 0)], minlength=len(cards)) < len(points)
+    present = _names(cells.loc[np.isin(card, np.flatnonzero(is_short)), CELL_COLUMNS])
+    return {(*card, *point) for card in cards[is_short] for point in points} - present
 
 
 def _cut_from_summary(run: Run) -> Iterator[str]:
-    cells = run.stored_summary.groupby(CELL_COLUMNS, observed=True)["cell_rows"].agg(["size", "max"])
-    present = set(cells.index)
-    if lost := sorted((_planned(run, present) - present) | set(cells.index[cells["size"] < cells["max"]])):
+    counts = run.cell_counts if run.manifest.nodes else cell_counts(run.stored_summary)
+    cell = group_numbers(counts, CELL_COLUMNS)
+    cells = first_rows(counts[CELL_COLUMNS], cell).assign(
+        rows=counts["rows"].groupby(cell).sum().to_numpy(), cell_rows=counts["cell_rows"].groupby(cell).max().to_numpy()
+    )
+    if lost := sorted(_absent(run, cells) | _names(cells.loc[cells["rows"] < cells["cell_rows"], CELL_COLUMNS])):
         yield f"summary.csv lacks rows of {count(len(lost), 'cell')} ({first_few(['/'.join(cell) for cell in lost])})"
-    elif not cells["max"].all():  # format 1 did not count a cell's rows, but a fleet's nodes have theirs
-        for host, rows in cells["size"].groupby("host", observed=True).sum().items():
+    elif not cells["cell_rows"].all():  # format 1 did not count a cell's rows, but a fleet's nodes have theirs
+        for host, rows in cells.groupby("host", observed=True)["rows"].sum().items():
             if (own := run.folder.node(host).summary).exists() and own.read_bytes().rstrip().count(b"\n") > rows:
                 yield f"summary.csv has fewer rows of {host} than that node's own summary"
-    if strangers := sorted({cell[:2] for cell in present} - {(device.host, device.name) for device in run.devices}):
+    if strangers := sorted(_names(distinct(cells, CARD)) - {(device.host, device.name) for device in run.devices}):
         yield f"summary.csv has {first_few([' '.join(card) for card in strangers])}, which the manifest lacks"
-    elif not run.manifest.nodes and (
-        extra := {cell[2] for cell in present} - {c.suite for c in run.manifest.planned()}
-    ):
+    elif not run.manifest.nodes and (extra := set(cells["suite"]) - {c.suite for c in run.manifest.planned()}):
         yield f"summary.csv has cells of {first_few(sorted(extra))}, which the manifest lacks"
 
 
 def _damage(run: Run) -> Iterator[str]:
     if run.summary_only:
         yield from _cut_from_summary(run)
-    rows = run.compact[run.compact["status"] == "ok"]
-    is_rate = rows["unit"].isin(["B/s", "FLOP/s", "OP/s"]) & (rows["better"] == "higher")
-    if len(void := rows[~np.isfinite(rows["median"]) | (is_rate & (rows["median"] <= 0))]):
+    if len(cells := run.cell_counts[run.cell_counts["is_void"]]):
+        rows = run.rows(**{name: list(cells[name].unique()) for name in CELL_COLUMNS})
+        void = rows[is_void(rows)]
         yield f"no card can have measured {first_few([noise.metric_name(row) for row in void.itertuples()])} as stored"
     hosts = {device.host for device in run.devices}
     if lost := [node.name for node in run.manifest.nodes if node.state == "measured" and node.name not in hosts]:
@@ -67,12 +83,14 @@ def _damage(run: Run) -> Iterator[str]:
 def _skipped(run: Run) -> Iterator[Finding]:
     """On NVIDIA's cards each suite is known to run. On AMD's, some may be skipped whole."""
     backends = {(device.host, device.name): device.backend for device in run.devices}
-    cells = run.cells[run.cells["suite"].isin(list(shipped()))]
-    points = cells["suite"].str.cat(cells[POINT[1:]], sep="/")
-    optional = [p for p in points.unique() if any(fnmatchcase(p, may) for may in expectations()["may_skip"]["cells"])]
-    cells = cells[~points.isin(optional)].assign(is_skipped=lambda rows: rows["status"] == "skipped")
-    suspects = cells[cells.groupby(CARD)["is_skipped"].transform("any").astype(bool)]
-    for card, rows in suspects.groupby(CARD):
+    cells = run.cell_counts[run.cell_counts["suite"].isin(list(shipped()))]
+    point, may_skip = group_numbers(cells, POINT), expectations()["may_skip"]["cells"]
+    names = map("/".join, first_rows(cells[POINT], point).to_numpy())
+    cells = cells[~np.array([any(fnmatchcase(name, may) for may in may_skip) for name in names], bool)[point]]
+    cells = cells.assign(is_skipped=cells["status"] == "skipped")
+    suspects = cells[cells["is_skipped"].groupby(group_numbers(cells, [*CARD, "suite"])).transform("mean") > 0.5]
+    cells = cells[card_numbers(cells, card_index(distinct(suspects, CARD).to_numpy())) >= 0]
+    for card, rows in cells.astype({"suite": str, "reason": str}).groupby(CARD, observed=True):
         families = rows["suite"] if backends.get(card) == "cuda" else pd.Series("", rows.index)
         lost = rows[rows["is_skipped"] & (rows["is_skipped"].groupby(families).transform("mean") > 0.5)]
         if len(lost) and backends.get(card) in ("cuda", "hip"):
@@ -80,8 +98,12 @@ def _skipped(run: Run) -> Iterator[Finding]:
             yield finding("skipped_cells", *card, count=cells_of, reasons=first_few(lost["reason"].unique().tolist()))
 
 
+def damage_findings(run: Run) -> list[Finding]:
+    return [finding("damaged_run", what=what) for what in _damage(run)]
+
+
 def completeness_findings(run: Run) -> Iterator[Finding]:
-    yield from (finding("damaged_run", what=what) for what in _damage(run))
+    yield from damage_findings(run)
     if not run.devices:
         yield finding("nothing_measured", why="the nodes are missing" if run.manifest.nodes else "it has no devices")
     if not run.manifest.imported_from:

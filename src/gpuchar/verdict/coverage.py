@@ -3,24 +3,23 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 
+import numpy as np
 import pandas as pd
 
-from gpuchar.analysis import noise
 from gpuchar.analysis.run import Run
 from gpuchar.analysis.summary import CELL_COLUMNS
+from gpuchar.analysis.tables import Card as Card
+from gpuchar.analysis.tables import Test, card_index, card_numbers, fingerprints, group_numbers
 from gpuchar.devices.models import expectations
 from gpuchar.findings import Finding, finding
 from gpuchar.hosts import host_list
 from gpuchar.registry import shipped
 from gpuchar.units import count, first_few, in_words
 
-Card = tuple[str, str]
-"""A host and a device."""
-Test = tuple[str, str]
-"""A suite and one of its tests."""
 KEYS = ["host", "device", "suite", "test"]
+TELLING = [*CELL_COLUMNS[2:], "status", "can_be_judged", "is_of_host", "yardstick", "subject"]
 
 
 @cache
@@ -44,14 +43,14 @@ class Coverage:
     """Those that gave figures."""
     cells: int = 0
 
-    @property
+    @cached_property
     def unjudged(self) -> list[str]:
         """A whole suite where it can be, and else its tests."""
         suites = {suite for (suite, _), names in self.yardsticks.items() if names}
         left = (test for test, names in self.yardsticks.items() if not names)
         return list(dict.fromkeys(f"{suite}/{test}" if suite in suites else suite for suite, test in left))
 
-    @property
+    @cached_property
     def sentence(self) -> str:
         standard = _standard_cells()
         measured = self.suites
@@ -85,10 +84,10 @@ def _with_subjects(rows: pd.DataFrame, *columns: str) -> Iterator[tuple[str, ...
         yield *values, own if isinstance(own, str) else usual.get((suite, test), otherwise)
 
 
-def coverage(run: Run, judged: list[pd.DataFrame], slow: pd.DataFrame) -> dict[Card, Coverage]:
-    """`judged` has summary rows, each with the name of a `yardstick`, and `slow` those of them that fell short."""
-    cards: dict[Card, Coverage] = defaultdict(Coverage, {(d.host, d.name): Coverage() for d in run.devices})
-    for host, device, suite, test in noise.judged(run.compact)[KEYS].drop_duplicates().to_numpy():
+def _of_cards(cells: pd.DataFrame, slow: pd.DataFrame, *judged: pd.DataFrame) -> dict[Card, Coverage]:
+    cards: dict[Card, Coverage] = defaultdict(Coverage)
+    with_figures = cells[cells["can_be_judged"]]
+    for host, device, suite, test in with_figures[KEYS].drop_duplicates().to_numpy():
         cards[host, device].yardsticks[suite, test] = []
     for rows in judged:
         for host, device, suite, test, name, subject in _with_subjects(rows, "yardstick"):
@@ -97,20 +96,39 @@ def coverage(run: Run, judged: list[pd.DataFrame], slow: pd.DataFrame) -> dict[C
             card.subjects += [subject] * (subject not in card.subjects)
     for host, device, _, _, subject in _with_subjects(slow):
         cards[host, device].slow.add(subject)
-    for host, device, suite, test, *rest in sorted(_cells(noise.judged(run.compact)).difference(*map(_cells, judged))):
+    for host, device, suite, test, *rest in sorted(_cells(with_figures).difference(*map(_cells, judged))):
         if cards[host, device].yardsticks[suite, test]:
             cards[host, device].left_out.append("/".join((suite, test, *rest)))
-    for host, device, suite, test in run.cells.loc[run.cells["status"] == "failed", KEYS].to_numpy():
-        cards[host, device].failed.add((suite, test))
-    for host, device, suite in run.cells.loc[run.cells["status"] == "ok", KEYS[:3]].drop_duplicates().to_numpy():
-        cards[host, device].suites.add(suite)
-    for card, cells in run.cells.groupby(KEYS[:2]).size().items():
-        cards[card].cells = cells
-    together = {(row[0], *row[2:]) for row in run.compact.loc[noise.is_together(run.compact), KEYS].to_numpy()}
-    for host, device, suite, test in run.cells.loc[run.cells["status"] == "skipped", KEYS].to_numpy():
-        if (suite, test) not in cards[host, device].yardsticks and (host, suite, test) not in together:
-            cards[host, device].skipped.add((suite, test))
-    return {(device.host, device.name): cards[device.host, device.name] for device in run.devices}
+    for host, device, suite, test, status, is_of_host in cells[[*KEYS, "status", "is_of_host"]].to_numpy():
+        card = cards[host, device]
+        card.cells += 1
+        if status == "ok":
+            card.suites.add(suite)
+        elif status == "failed":
+            card.failed.add((suite, test))
+        elif (suite, test) not in card.yardsticks and not is_of_host:
+            card.skipped.add((suite, test))
+    return cards
+
+
+def coverage(run: Run, judged: list[pd.DataFrame], slow: pd.DataFrame) -> dict[Card, Coverage]:
+    """`judged` has summary rows, each with the name of a `yardstick`, and `slow` those of them that fell short. Most
+    of a fleet's cards are alike in all this, so each kind of card is worked out once."""
+    cells = run.cell_counts
+    of_host = cells["is_together"].groupby(group_numbers(cells, ["host", "suite", "test"])).transform("any")
+    tables = [cells.assign(is_of_host=of_host), slow, *judged]
+    names = [(device.host, device.name) for device in run.devices]
+    places = [card_numbers(rows, card_index(names)) for rows in tables]
+    kinds = np.zeros(len(names) + 1, np.uint64)  # the last is for cards that the manifest lacks
+    for number, (rows, place) in enumerate(zip(tables, places, strict=True)):
+        np.add.at(
+            kinds,
+            place,
+            fingerprints(rows.assign(table=number), [name for name in TELLING if name in rows] + ["table"]),
+        )
+    _, first, kind = np.unique(kinds[:-1], return_index=True, return_inverse=True)
+    found = _of_cards(*(rows[np.isin(place, first)] for rows, place in zip(tables, places, strict=True)))
+    return {name: found[names[example]] for name, example in zip(names, first[kind], strict=True)}
 
 
 def coverage_findings(run: Run, cards: dict[Card, Coverage]) -> Iterator[Finding]:

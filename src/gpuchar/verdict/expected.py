@@ -3,7 +3,8 @@
 devices/models.toml has the figures, the ranges and the floors.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import pandas as pd
 
 from gpuchar.analysis import noise
 from gpuchar.analysis.run import Run
+from gpuchar.analysis.tables import as_categories, card_numbers, first_rows, group_numbers, joined
 from gpuchar.devices.models import Model, expectations, is_partition, model_named
 from gpuchar.findings import Finding, finding
 from gpuchar.registry import shipped
@@ -44,7 +46,7 @@ def _share_of_card(device: Device, model: Model) -> float:
     return float(np.minimum(device.multiprocessors / (model.multiprocessors or np.nan), of_memory)) / 2
 
 
-def _cards(run: Run) -> pd.DataFrame:
+def card_table(run: Run) -> pd.DataFrame:
     """What the rules need of each GPU. A limit that the site gives replaces the model's."""
     own_memory, own_link = _setting(run, "limits.memory_bandwidth"), _setting(run, "transfer.link_bandwidth")
 
@@ -67,11 +69,14 @@ def _cards(run: Run) -> pd.DataFrame:
         }
 
     rows = [row(device, model_named(device.model)) for device in run.devices if device.backend != "cpu"]
-    return pd.DataFrame(rows or None, columns=None if rows else CARD).astype(dict.fromkeys(CARD, str))
+    return pd.DataFrame(rows or None, columns=None if rows else CARD).astype(dict.fromkeys(CARD, str)).set_index(CARD)
 
 
 def _with_cards(rows: pd.DataFrame, cards: pd.DataFrame) -> pd.DataFrame:
-    return rows.astype(dict.fromkeys([*CARD, "model"], str)).merge(cards, on=CARD)
+    """The rows of those cards, with the cards' columns."""
+    place = card_numbers(rows, cards.index)
+    of_cards = cards.iloc[place[place >= 0]]
+    return pd.concat([part.reset_index(drop=True) for part in (rows[place >= 0], of_cards)], axis=1)
 
 
 def _has_pcie_limit_by_mistake(rows: pd.DataFrame) -> pd.Series:
@@ -89,28 +94,25 @@ def _rated_limit(kind: str, rows: pd.DataFrame, of_test: pd.DataFrame) -> pd.Ser
         return (rows["limit"] * rows["usual_lanes"]).mask(_has_pcie_limit_by_mistake(rows), rows["rated_link"])
     if kind == "clock":  # the stored limit is at the clock that the kernel ran at
         keys = [*CARD, "mode", "type", "variant"]
-        clocks = where(of_test, unit="Hz").astype(dict.fromkeys(keys, str))[[*keys, "median"]].drop_duplicates(keys)
-        ran_at = rows[keys].astype(str).merge(clocks, how="left", on=keys)["median"].to_numpy()
+        clocks = where(of_test, unit="Hz")
+        clocks = first_rows(clocks[[*keys, "median"]], group_numbers(clocks, keys))
+        ran_at = rows[keys].merge(clocks, how="left", on=keys)["median"].to_numpy()
         return rows["limit"] * (rows["rated_clock"] / ran_at).fillna(1)
     return rows["limit"]
 
 
 def _taken(rows: pd.DataFrame, take: str) -> pd.DataFrame:
     """The row that stands for each card's."""
-    speed = (rows["median"] * noise.direction(rows)).groupby([rows["host"], rows["device"]])
-    place = {
-        "each": speed.rank(method="first"),
-        "median": (speed.transform("size") + 1) // 2,
-        "best": speed.transform("size"),
-    }
-    return rows[speed.rank(method="first") == place[take]]
+    speed = (rows["median"] * noise.direction(rows)).groupby(group_numbers(rows, CARD))
+    size = speed.transform("size")
+    return rows[speed.rank(method="first") == {"median": (size + 1) // 2, "best": size}[take]]
 
 
 def _bounded(name: str, figure: Mapping[str, Any], of_test: pd.DataFrame, cards: pd.DataFrame) -> pd.DataFrame:
     rows = noise.judged(where(of_test, **figure["where"]))
     if "sizes" in figure:
         rows = rows[axis(rows, "size_bytes").astype(float).between(*map(parse_size, figure["sizes"]))]
-    rows = _taken(_with_cards(rows, cards), figure.get("take", "each"))
+    rows = _with_cards(rows if figure.get("take", "each") == "each" else _taken(rows, figure["take"]), cards)
     share = rows["floors"].map(figure.get("floor", {})).astype(float)
     share *= np.where(slowed_by_clock(rows) & (rows["paced_by"] != "link"), THROTTLED_FLOOR, 1)
     limit = _rated_limit(figure.get("limit", "stored"), rows, of_test)
@@ -125,20 +127,30 @@ def _bounded(name: str, figure: Mapping[str, Any], of_test: pd.DataFrame, cards:
     return found.assign(floor=share, rated=limit)[bound.notna()]
 
 
-def bounds(run: Run) -> pd.DataFrame:
+def bounds(run: Run, table: pd.DataFrame | None = None, cards: pd.DataFrame | None = None) -> pd.DataFrame:
     """The summary's rows that the model's data judge, each with its `bound`, and `speed` as a share of that. `low` and
-    `high` are the measured range; where there is none, the bound is the share `floor` of the limit `rated`."""
-    table, cards = run.compact, _cards(run)
+    `high` are the measured range; where there is none, the bound is the share `floor` of the limit `rated`.
+
+    A large run is judged some tests at a time: `table` has their rows, and `cards` is from `card_table`."""
+    table, cards = run.compact if table is None else table, card_table(run) if cards is None else cards
     tests = {} if cards.empty or run.manifest.imported_from else table.groupby(["suite", "test"], observed=True).indices
+    of_test = cache(lambda test: table.iloc[tests[test]])
     parts = [
-        _bounded(name, figure, table.iloc[tests[test]], cards)
+        _bounded(name, figure, of_test(test), cards)
         for name, figure in expectations()["figures"].items()
         if (test := (figure["where"]["suite"], figure["where"]["test"])) in tests
         and ("defaults" not in figure or _is_at_defaults(run, figure["defaults"]))
     ]
     none = table[:0].assign(**dict.fromkeys(("figure", "subject", "kind", "listed_as"), ""), bound=0.0, low=0.0)
     rows = pd.concat([part for part in parts if len(part)] or [none], ignore_index=True)
-    return rows.assign(speed=(rows["median"] / rows["bound"]) ** noise.direction(rows))
+    rows = rows.assign(speed=(rows["median"] / rows["bound"]) ** noise.direction(rows))
+    return as_categories(rows) if run.is_large else rows
+
+
+def in_order(parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """The `bounds` of several tables, as if they had been one."""
+    places, rows = {name: place for place, name in enumerate(expectations()["figures"])}, joined(parts)
+    return rows.sort_values("figure", key=lambda names: names.map(places).astype(int), kind="stable", ignore_index=True)
 
 
 def yardstick(row: Any) -> str:
@@ -151,11 +163,14 @@ def yardstick(row: Any) -> str:
 
 def slow_figures(rows: pd.DataFrame) -> Iterator[Finding]:
     """From the rows of `bounds` that miss their bound, each with its `cause`. The worst of each kind is named."""
-    rows = rows.assign(kind=rows["kind"] + np.where(rows["low"].notna(), "-range", "")).sort_values(
+    rows = rows.assign(kind=rows["kind"].astype(str) + np.where(rows["low"].notna(), "-range", "")).sort_values(
         "speed", kind="stable"
     )
     by_range = rows["low"].notna()
-    rows = rows[by_range | ~by_range.groupby([rows[key] for key in (*CARD, "subject")]).transform("any").astype(bool)]
+    rows = rows[
+        by_range
+        | ~by_range.groupby([rows[key] for key in (*CARD, "subject")], observed=True).transform("any").astype(bool)
+    ]
     for (host, device, kind, cause), slow in rows.groupby([*CARD, "kind", "cause"], sort=False):
         worst = next(slow.itertuples())
         side = "under" if worst.better == "higher" else "over"
@@ -166,9 +181,11 @@ def slow_figures(rows: pd.DataFrame) -> Iterator[Finding]:
         yield finding(kind, host, device, cause, what=what)
 
 
-def _above_limits(run: Run) -> Iterator[Finding]:
-    table, cards = run.compact, _cards(run)
-    rows = table[table["share"] > LIMIT_TOLERANCE].astype(dict.fromkeys(CARD, str)).merge(cards, how="left", on=CARD)
+def _above_limits(run: Run, table: pd.DataFrame) -> Iterator[Finding]:
+    rows = table[table["share"] > LIMIT_TOLERANCE].astype(dict.fromkeys(CARD, str))
+    if rows.empty:
+        return
+    rows = rows.merge(card_table(run).reset_index(), how="left", on=CARD)
     rows["is_c2c"] = rows.get("is_c2c", pd.Series(False, rows.index)).eq(True)
     rows = rows[~((rows["paced_by"] == "link") & _has_pcie_limit_by_mistake(rows))]
     for (host, device, is_link), above in rows.groupby([*CARD, rows["paced_by"] == "link"]):
@@ -178,9 +195,10 @@ def _above_limits(run: Run) -> Iterator[Finding]:
         )
 
 
-def rating_findings(run: Run) -> Iterator[Finding]:
-    """What cannot be right for the model: figures above its limits, or less hardware than it has."""
-    yield from _above_limits(run)
+def rating_findings(run: Run, table: pd.DataFrame | None = None) -> Iterator[Finding]:
+    """What cannot be right for the model: figures above its limits, or less hardware than it has. `table` has the
+    summary's rows that may be above a limit."""
+    yield from _above_limits(run, run.compact if table is None else table)
     for device in () if run.manifest.imported_from else run.devices:
         model = Model() if device.error or is_partition(device) else model_named(device.model)
         lacks: list[tuple[str, object]] = []

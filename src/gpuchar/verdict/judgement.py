@@ -2,23 +2,25 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import pandas as pd
 
-from gpuchar.analysis import noise
 from gpuchar.analysis.run import Run
-from gpuchar.analysis.summary import read_summary
+from gpuchar.analysis.summary import CELL_COLUMNS, read_compact_summary
+from gpuchar.analysis.tables import joined
 from gpuchar.findings import Finding, ranked
 from gpuchar.verdict import expected
 from gpuchar.verdict.causes import DECLARED, declared_costs, with_causes
 from gpuchar.verdict.completeness import completeness_findings
 from gpuchar.verdict.coverage import Card, Coverage, coverage, coverage_findings
+from gpuchar.verdict.demands import Demand, check_demands, demand_findings
 from gpuchar.verdict.fleet_rules import fleet_findings
-from gpuchar.verdict.outliers import score_cards, slow_card_findings
+from gpuchar.verdict.outliers import Scoring, slow_card_findings, spread_of_figures
+from gpuchar.verdict.policy import Policy
 from gpuchar.verdict.rules import recorded_findings
-from gpuchar.verdict.thresholds import Policy, bounded_by_site, threshold_findings
+from gpuchar.verdict.thresholds import apply_thresholds, bounded_by_site, threshold_findings
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,15 @@ class Verdict:
     bounds: pd.DataFrame
     """Figures against their model's data, from `expected.bounds`."""
     scores: pd.DataFrame
-    """Figures against the card's peers and the baseline, from `outliers.score_cards`."""
+    """Figures against the card's peers and the baseline, from `outliers.score_cards`. Of a fleet, only the outliers
+    and each card's worst figure of each cell."""
     coverage: dict[Card, Coverage]
+    spread: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """From `outliers.spread_of_figures`."""
+    policy: Policy = field(default_factory=Policy)
+    clauses: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """Each threshold on each card, from `thresholds.apply_thresholds`."""
+    demands: Sequence[Demand] = ()
 
     @cached_property
     def by_place(self) -> dict[Card, list[Finding]]:
@@ -44,16 +53,30 @@ class Verdict:
         return [f for f in self.findings if f.host in ("", host) and f.device in ("", device)]
 
 
-def _scores(run: Run, baseline: pd.DataFrame | None) -> pd.DataFrame:
+def _worse_of(scorings: Sequence[Scoring], run: Run) -> pd.DataFrame:
     """Where the run has a baseline of its own and another is given, a figure gets the worse of its two scores."""
-    table = run.compact[:0] if run.manifest.imported_from else run.compact
     bare_metal = {device.host for device in run.devices if device.in_virtual_machine is False}
-    own = read_summary(run.folder.baseline) if run.folder.baseline.exists() else None
-    if own is None or baseline is None:
-        return score_cards(table, own if baseline is None else baseline, bare_metal)
-    both = pd.concat(score_cards(table, good, bare_metal) for good in (own, baseline))
-    both = both.sort_values(["outlier", "score"], ascending=False)
-    return both[~both.index.duplicated()].sort_index()
+    scores = joined(scoring.scores(bare_metal) for scoring in scorings)
+    if scorings[1:]:
+        scores = scores.sort_values(["outlier", "score"], ascending=False)
+        scores = scores[~scores.index.duplicated()].sort_index()
+    return scores.reset_index(drop=True)
+
+
+def _read_figures(run: Run, baseline: pd.DataFrame | None) -> tuple[pd.DataFrame, ...]:
+    """The bounds, the scores, the spread and the rows above their limit, in one pass over the summary."""
+    own = read_compact_summary(run.folder.baseline) if run.folder.baseline.exists() else None
+    baselines = [good for good in (own, baseline) if good is not None] or [None]
+    scorings = [Scoring(good, brief=bool(run.manifest.nodes)) for good in baselines]
+    cards, bounds, spreads, above = expected.card_table(run), [], [], []
+    for tests in run.bands:
+        rows = run.of_tests(tests)
+        bounds.append(expected.bounds(run, rows, cards))
+        spreads.append(spread_of_figures(rows))
+        above.append(rows[rows["share"] > expected.LIMIT_TOLERANCE])
+        for scoring in scorings:
+            scoring.add(rows[:0] if run.manifest.imported_from else rows)
+    return expected.in_order(bounds), _worse_of(scorings, run), joined(spreads).sort_index(), joined(above).sort_index()
 
 
 def judge(
@@ -65,31 +88,35 @@ def judge(
 ) -> Verdict:
     """Every yardstick that exists is applied. Only a threshold of the site's takes the place of the model's data.
     `from_fleet` is what its fleet found about a node."""
-    policy, recorded, table = policy or Policy(), recorded_findings(run), run.compact
-    bounds = expected.bounds(run)
-    bounds = bounds[~bounded_by_site(bounds, policy)]
-    scores = _scores(run, baseline)
+    policy, recorded = policy or Policy(), recorded_findings(run)
+    bounds, scores, spread, above = _read_figures(run, baseline)
+    bounds = bounds[~bounded_by_site(bounds, policy)] if policy.thresholds else bounds
+    clauses, site_cells = apply_thresholds(run, policy)
+    demands = list(check_demands(run, policy.require)) if policy.require else []
     missed, outliers = bounds[bounds["speed"] < 1], scores[scores["outlier"]]
     missed = with_causes(missed, missed["speed"], run, recorded)
     outliers = with_causes(outliers, 1 - outliers["deficit"], run, recorded)
     slow = pd.concat([missed, outliers])
+    yardsticks = pd.Categorical.from_codes(bounds["low"].isna().astype(int), ["the model's range", "its rated limit"])
     judged = [
-        bounds.assign(yardstick=bounds["low"].notna().map({True: "the model's range", False: "its rated limit"})),
-        scores[scores["against"] != ""].rename(columns={"against": "yardstick"}),
-        noise.judged(table[bounded_by_site(table, policy)]).assign(yardstick="thresholds"),
+        bounds[[*CELL_COLUMNS, "subject"]].assign(yardstick=yardsticks),
+        scores.loc[scores["against"] != "", [*CELL_COLUMNS, "against"]].rename(columns={"against": "yardstick"}),
+        site_cells.assign(yardstick="thresholds"),
     ]
     covered = coverage(run, judged, slow)
     found = [
         *recorded,
         *completeness_findings(run),
-        *expected.rating_findings(run),
+        *expected.rating_findings(run, above),
         *expected.slow_figures(missed[missed["cause"] != DECLARED]),
         *slow_card_findings(outliers[outliers["cause"] != DECLARED]),
         *declared_costs(slow),
-        *(threshold_findings(run, policy) if policy.thresholds else ()),
+        *demand_findings(demands),
+        *threshold_findings(run, policy, clauses),
         *(fleet_findings(run.manifest, scores) if run.manifest.nodes else ()),
         *(() if run.manifest.imported_from else coverage_findings(run, covered)),
     ]
     known = {(f.code, f.device, f.cause) for f in found}
     found += [f for f in from_fleet if (f.code, f.device, f.cause) not in known]
-    return Verdict(ranked(found, {*run.manifest.waivers, *waivers, *(policy.waive or ())}), bounds, scores, covered)
+    found = ranked(found, {*run.manifest.waivers, *waivers, *(policy.waive or ())})
+    return Verdict(found, bounds, scores, covered, spread, policy, clauses, demands)

@@ -42,15 +42,20 @@ import pandas as pd
 
 from gpuchar.analysis import noise
 from gpuchar.analysis.summary import CELL_COLUMNS
+from gpuchar.analysis.tables import first_rows, group_numbers, joined
 from gpuchar.devices.models import expectations
 from gpuchar.findings import Finding, finding
 from gpuchar.stats import MAD_TO_SIGMA
-from gpuchar.suite.results import axis, slowed_by_clock, where
+from gpuchar.suite.results import slowed_by_clock, where
 from gpuchar.units import count, show
 
 CARD_COLUMNS = ["host", "device", "model"]
 GROUP_COLUMNS = ["model", *noise.METRIC_COLUMNS, "better", "method", "like"]
 DESCRIBING = ["better", "axes", "paced_by", "follows_clock", "flags"]
+NEEDED = [
+    *(*CARD_COLUMNS, *noise.METRIC_COLUMNS, *DESCRIBING, "status", "method"),
+    *("median", "ci_low", "ci_high", "limit", "share", "processes", "process_spread"),
+]
 FEWEST_PEERS = 3
 LEAST_DEFICIT, LEAST_SCORE = 0.02, 4.5
 COMMON_LINK = 0.2  # of a model's cards
@@ -59,37 +64,42 @@ ONE_HOST = 16  # cards at most
 
 def _likeness(rows: pd.DataFrame) -> pd.Series:
     """A number that is the same for links which should be equally fast, and 0 for other figures."""
-    links = rows[rows["paced_by"] == "link"]
-    figure = links.groupby(GROUP_COLUMNS[:-1], sort=False, observed=True).ngroup()
+    links = rows.loc[rows["paced_by"] == "link", [*GROUP_COLUMNS[:-1], "limit", "device", "axes"]]
+    figure = group_numbers(links, GROUP_COLUMNS[:-1])
     limit = links["limit"].fillna(0)
     cards = limit.groupby([figure, limit]).transform("size")
     usual = limit.where(cards == cards.groupby(figure).transform("max")).groupby(figure).transform("max")
     like = limit.where(cards >= COMMON_LINK * figure.groupby(figure).transform("size"), usual)
-    own_number = links["device"].astype(str).str.removeprefix("gpu")[axis(links, "peer").notna()].astype(float)
-    return own_number.combine_first(like).reindex(rows.index, fill_value=0)
+    to_peer = noise.has_axis(links, "peer")
+    like[to_peer] = links.loc[to_peer, "device"].astype(str).str.removeprefix("gpu").astype(float)
+    return like.reindex(rows.index, fill_value=0)
 
 
 def _describe(summary: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The rows, each with its group's number, and a table of the groups: one for each model and metric."""
-    rows = noise.judged(summary).reset_index(drop=True)
-    rows["like"] = _likeness(rows)
-    group = rows.groupby(GROUP_COLUMNS, sort=False, observed=True).ngroup()
+    rows = noise.judged(summary[NEEDED])
+    rows = rows.assign(like=_likeness(rows))
+    group = group_numbers(rows, GROUP_COLUMNS)
     level = np.log(rows["median"]) * noise.direction(rows)
-    slowed, own = slowed_by_clock(rows), noise.sample_spread(rows)
+    own = np.hypot(noise.sample_spread(rows), noise.THROTTLED * slowed_by_clock(rows))
 
-    groups = rows[~group.duplicated()].reset_index(drop=True).assign(share=rows["share"].groupby(group).median())
-    cards, centre = level.groupby(group).size(), level.groupby(group).median()
-    observed = MAD_TO_SIGMA * (level - centre.to_numpy()[group]).abs().groupby(group).median()
+    by_group = rows[["share"]].assign(level=level, own=own).groupby(group)
+    typical, cards = by_group.median(), by_group.size()
+    groups = first_rows(rows, group).reset_index(drop=True).assign(share=typical["share"])
+    observed = MAD_TO_SIGMA * (level - typical["level"].to_numpy()[group]).abs().groupby(group).median()
     process = noise.process_spread(groups)
     healthy = np.hypot(noise.CARD, noise.fleet_spread(rows, group, process))
     spread = np.maximum(observed.where(cards >= FEWEST_PEERS, 0), healthy)
-
-    own = np.hypot(own, noise.THROTTLED * slowed)
-    centre_spread = np.hypot(spread, own.groupby(group).median()) * np.sqrt(noise.median_variance(cards))
+    centre_spread = np.hypot(spread, typical["own"]) * np.sqrt(noise.median_variance(cards))
     return (
         rows[[*CARD_COLUMNS, *noise.METRIC_COLUMNS, *DESCRIBING, "median"]].assign(group=group, level=level, own=own),
         groups[GROUP_COLUMNS].assign(
-            cards=cards, centre=centre, spread=spread, centre_spread=centre_spread, process=process, observed=observed
+            cards=cards,
+            centre=typical["level"],
+            spread=spread,
+            centre_spread=centre_spread,
+            process=process,
+            observed=observed,
         ),
     )
 
@@ -100,7 +110,7 @@ def _deficit(shortfall: pd.Series) -> pd.Series:
 
 
 def healthy_deficit(rows: pd.DataFrame, bare_metal: Collection[str]) -> pd.Series:
-    through_virtual_host = ~rows["host"].isin(list(bare_metal)) & axis(rows, "peer").isna()
+    through_virtual_host = ~rows["host"].isin(list(bare_metal)) & ~noise.has_axis(rows, "peer")
     largest = pd.Series(0.0, rows.index)
     for seen in expectations()["healthy_deficits"].values():
         fitting = where(rows[through_virtual_host] if seen.get("virtual") else rows, **seen["where"]).index
@@ -108,26 +118,23 @@ def healthy_deficit(rows: pd.DataFrame, bare_metal: Collection[str]) -> pd.Serie
     return largest
 
 
-def score_cards(
-    summary: pd.DataFrame, baseline: pd.DataFrame | None = None, bare_metal: Collection[str] = ()
-) -> pd.DataFrame:
-    """Every figure of every card, with `expected`, `deficit`, `score`, `against` ("peers" or "baseline", whichever
-    gives the higher score), `cards` (how many `expected` rests on) and `outlier`. Where there is nothing to set a
-    figure against, `against` is empty and the numbers are NaN. `bare_metal` are hosts that are no virtual machines."""
+def _scored(summary: pd.DataFrame, good: pd.DataFrame | None) -> pd.DataFrame:
+    """The part of scoring that needs only the same figure of other cards. `good` are the baseline's groups."""
     rows, groups = _describe(summary)
     level, own, group = rows.pop("level"), rows.pop("own"), rows.pop("group").to_numpy()
 
     def of_row(values: pd.Series) -> pd.Series:
-        return pd.Series(values.to_numpy(float)[group])
+        return pd.Series(values.to_numpy(float)[group], rows.index)
 
     def against(reference: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
         shortfall = of_row(reference["centre"]) - level
         return shortfall, shortfall / np.hypot(own, of_row(np.hypot(groups["spread"], reference["centre_spread"])))
 
     shortfall, score = against(groups.assign(centre=groups["centre"].where(groups["cards"] >= FEWEST_PEERS)))
-    cards, by_baseline = of_row(groups["cards"]), pd.Series(False, rows.index)
-    if baseline is not None:
-        good = groups[GROUP_COLUMNS].merge(_describe(baseline)[1], how="left", on=GROUP_COLUMNS)
+    peers = cards = of_row(groups["cards"])
+    by_baseline = pd.Series(False, rows.index)
+    if good is not None:
+        good = groups[GROUP_COLUMNS].merge(good, how="left", on=GROUP_COLUMNS)
         below, card_score = against(good)
         # What differs between two days' processes may differ on every card alike, so more cards do not shrink it.
         variance = groups["centre_spread"] ** 2 + good["centre_spread"] ** 2 + groups["process"] ** 2
@@ -136,24 +143,78 @@ def score_cards(
         by_baseline = baseline_score > score.fillna(-np.inf)
         shortfall, score = shortfall.mask(by_baseline, below), score.mask(by_baseline, baseline_score)
         cards = cards.mask(by_baseline, of_row(good["cards"]))
-
-    critical = max(LEAST_SCORE, noise.critical_score(int(score.count())))
-    by_power = rows["paced_by"] == "power"
-    is_beyond_chance = (score >= critical) | (by_power & (shortfall >= critical * of_row(groups["observed"])))
-    outlier = is_beyond_chance & (_deficit(shortfall) >= LEAST_DEFICIT)
-    outlier[outlier] = _deficit(shortfall[outlier]) >= healthy_deficit(rows[outlier], bare_metal)
-    slow_cells = rows[outlier].groupby(CELL_COLUMNS, observed=True).ngroup()
-    witnesses = slow_cells.groupby([rows["host"][outlier], rows["device"][outlier]], observed=True).transform("nunique")
-    doubtful = (of_row(groups["process"]) >= noise.HOST) & (score < 2 * critical)
-    doubtful |= (score < critical) & (of_row(groups["cards"]) > ONE_HOST)
     return rows.assign(
         expected=rows["median"] * np.exp(shortfall * of_row(noise.direction(groups))),
         deficit=_deficit(shortfall),
         score=score,
-        against=pd.Categorical.from_codes(score.notna().astype(int) + by_baseline, ["", "peers", "baseline"]),
+        against=pd.Categorical.from_codes(score.notna().astype("int8") + by_baseline, ["", "peers", "baseline"]),
         cards=cards.astype(int),
-        outlier=outlier & (~doubtful | (witnesses.reindex(rows.index) >= 2)),
+        power_score=(shortfall / of_row(groups["observed"])).where(rows["paced_by"] == "power"),
+        has_heavy_tails=(groups["process"] >= noise.HOST).to_numpy()[group],
+        is_of_many=peers > ONE_HOST,
     )
+
+
+def _stands_out(rows: pd.DataFrame, critical: float) -> pd.Series:
+    return (np.fmax(rows["score"], rows["power_score"]) >= critical) & (rows["deficit"] >= LEAST_DEFICIT)
+
+
+def _with_outliers(rows: pd.DataFrame, scored: int, bare_metal: Collection[str]) -> pd.DataFrame:
+    """`scored` is the number of figures in the whole run that have a score."""
+    critical = max(LEAST_SCORE, noise.critical_score(scored))
+    slow = rows[_stands_out(rows, critical)]
+    slow = slow[slow["deficit"] >= healthy_deficit(slow, bare_metal)]
+    witnesses = group_numbers(slow, CELL_COLUMNS).groupby(group_numbers(slow, ["host", "device"])).transform("nunique")
+    doubtful = slow["has_heavy_tails"] & (slow["score"] < 2 * critical)
+    doubtful |= slow["is_of_many"] & (slow["score"] < critical)
+    outlier = rows.index.isin(slow.index[~doubtful | (witnesses >= 2)])
+    return rows.drop(columns=["power_score", "has_heavy_tails", "is_of_many"]).assign(outlier=outlier)
+
+
+def _telling(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows that may be outliers, and each card's worst of each cell."""
+    worst = rows["score"].fillna(-np.inf).groupby(group_numbers(rows, [*CELL_COLUMNS, "against"])).idxmax()
+    return rows[_stands_out(rows, LEAST_SCORE) | rows.index.isin(worst)]
+
+
+class Scoring:
+    """Scores a run some tests at a time. Whether a figure is an outlier is known only at the end, because that depends
+    on the number of figures and on the card's other cells. If `brief`, only the `_telling` rows are kept."""
+
+    def __init__(self, baseline: pd.DataFrame | None, brief: bool = False) -> None:
+        self.good = None if baseline is None else _describe(baseline.reset_index(drop=True))[1]
+        self.brief, self.scored = brief, 0
+        self.kept: list[pd.DataFrame] = []
+
+    def add(self, summary: pd.DataFrame) -> None:
+        """All cards' rows of some tests. The index must tell them from all other rows."""
+        rows = _scored(summary, self.good)
+        self.scored += int(rows["score"].count())
+        self.kept.append(_telling(rows) if self.brief else rows)
+
+    def scores(self, bare_metal: Collection[str]) -> pd.DataFrame:
+        self.kept = [joined(self.kept).sort_index()]
+        return _with_outliers(self.kept[0], self.scored, bare_metal)
+
+
+def score_cards(
+    summary: pd.DataFrame, baseline: pd.DataFrame | None = None, bare_metal: Collection[str] = ()
+) -> pd.DataFrame:
+    """Every figure of every card, with `expected`, `deficit`, `score`, `against` ("peers" or "baseline", whichever
+    gives the higher score), `cards` (how many `expected` rests on) and `outlier`. Where there is nothing to set a
+    figure against, `against` is empty and the numbers are NaN. `bare_metal` are hosts that are no virtual machines."""
+    scoring = Scoring(baseline)
+    scoring.add(summary.reset_index(drop=True))
+    return scoring.scores(bare_metal).reset_index(drop=True)
+
+
+def spread_of_figures(summary: pd.DataFrame) -> pd.DataFrame:
+    """The lowest, the median and the highest card in each figure of each model."""
+    keys = ["model", *noise.METRIC_COLUMNS, "better"]
+    rows = noise.judged(summary[[*keys, "status", "median"]])
+    figure = group_numbers(rows, keys)
+    ends = rows["median"].groupby(figure).agg(["min", "median", "max"])
+    return first_rows(rows[keys], figure).assign(**{name: ends[name].to_numpy() for name in ends})
 
 
 def find_outliers(

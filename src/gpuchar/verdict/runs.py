@@ -1,5 +1,7 @@
 """A stored run with its verdict, as `gpuchar.load` gives it."""
 
+import math
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import asdict, fields
 from functools import cached_property
@@ -16,25 +18,34 @@ from gpuchar.config.model import Config
 from gpuchar.errors import GpucharError
 from gpuchar.findings import Finding, has_property
 from gpuchar.paths import WORKFLOW
+from gpuchar.store.atomic import write_atomically
 from gpuchar.store.findings import read_findings, write_findings
 from gpuchar.store.folder import RunFolder
 from gpuchar.store.manifest import read_manifest
+from gpuchar.verdict.completeness import damage_findings
 from gpuchar.verdict.judgement import Verdict, judge
+from gpuchar.verdict.policy import Policy, parse_policy
 from gpuchar.verdict.rules import recorded_findings
-from gpuchar.verdict.thresholds import Policy
+from gpuchar.verdict.thresholds import read_policy
+
+BASELINE_CARDS = 1000  # of each model
 
 
 class JudgedRun(Run):
     def judged_by(
         self, policy: Policy | None = None, baseline: pd.DataFrame | None = None, waivers: Collection[str] = ()
     ) -> Verdict:
-        return judge(self, policy, baseline, waivers, self.from_fleet)
+        """A policy that is given takes the place of the run's own thresholds file, and of its fleet's."""
+        from_fleet = [f for f in self.from_fleet if policy is None or f.code != "threshold"]
+        if policy is None and self.folder.thresholds.exists():
+            policy = read_policy(self.folder.thresholds, self)
+        return judge(self, policy, baseline, waivers, from_fleet)
 
     @cached_property
     def from_fleet(self) -> list[Finding]:
         """What its fleet found about this node. A copy that has left the fleet's folder has that in a file."""
         fleet = RunFolder(self.path.resolve().parent.parent)
-        if fleet.node(self.name).path == self.path.resolve() and fleet.manifest.exists() and fleet.summary.exists():
+        if fleet.node(self.name).path == self.path.resolve() and fleet.manifest.exists() and has_summary(fleet):
             whole = open_run(fleet.path)
             if not whole.damage:
                 return whole.about_node(self.name)
@@ -42,10 +53,18 @@ class JudgedRun(Run):
 
     @property
     def damage(self) -> list[Finding]:
-        return [f for f in self.finding_list if (f.code, f.severity) == ("damaged_run", "error")]
+        return damage_findings(self.whole_host.of_suite(None))
 
     def about_node(self, host: str) -> list[Finding]:
-        return [f for f in self.finding_list if f.host == host and has_property(f, "of_fleet")]
+        return self._about_nodes.get(host, [])
+
+    @cached_property
+    def _about_nodes(self) -> dict[str, list[Finding]]:
+        found = defaultdict(list)
+        for f in self.finding_list:
+            if has_property(f, "of_fleet") or f.code == "threshold":
+                found[f.host].append(f)
+        return found
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -66,6 +85,10 @@ class JudgedFleet(Fleet, JudgedRun):
     pass
 
 
+def has_summary(folder: RunFolder) -> bool:
+    return folder.summary.exists() or folder.columnar_summary.exists()
+
+
 def open_run(path: str | PathLike[str], summary_only: bool = False) -> JudgedRun:
     folder = RunFolder(Path(path).expanduser())
     manifest = read_manifest(folder.manifest)
@@ -84,21 +107,48 @@ def open_run_or_reference(path: str | PathLike[str], summary_only: bool = False)
     return shipped[0] if shipped else open_run(path, summary_only)
 
 
+def _sampled_hosts(run: Run) -> list[str]:
+    hosts = defaultdict(list)
+    for device in run.devices:
+        hosts[device.model].append(device.host)
+    return [host for of in hosts.values() for host in [*dict.fromkeys(of)][:: math.ceil(len(of) / BASELINE_CARDS)]]
+
+
 def baseline_rows(path: str | PathLike[str], given_in: str) -> pd.DataFrame:
-    """A good run's figures, without its hosts' names."""
+    """A good run's figures, without its hosts' names. Of a very large fleet, an even sample of its hosts."""
     try:
-        rows = noise.judged(open_run_or_reference(path).summary)
+        run = open_run_or_reference(path)
+        rows = noise.judged(run.rows(host=_sampled_hosts(run)) if run.is_large else run.compact)
     except (GpucharError, OSError) as error:
         raise GpucharError(f"{given_in}: {error}") from None
     if rows.empty:
         raise GpucharError(f"{given_in}: {path} has no figures")
-    return rows.assign(host=[f"baseline{number}" for number in pd.factorize(rows["host"])[0]])
+    numbers, hosts = pd.factorize(rows["host"])
+    return rows.assign(host=pd.Categorical.from_codes(numbers, [f"baseline{n}" for n in range(len(hosts))]))
 
 
 def baseline_of(config: Config) -> str | None:
     """As the text of baseline.csv."""
     given = {"health.baseline": config.health.baseline, "cluster.baseline": config.cluster.baseline}
     return next((summary_text(baseline_rows(path, key)) for key, path in given.items() if path), None)
+
+
+def thresholds_of(config: Config) -> bytes | None:
+    """The checked content of the file that `health.thresholds` names."""
+    if not config.health.thresholds:
+        return None
+    path = Path(config.health.thresholds).expanduser()
+    try:
+        parse_policy(path, config.suites)
+    except (GpucharError, OSError) as error:
+        raise GpucharError(f"health.thresholds: {error}") from None
+    return path.read_bytes()
+
+
+def store_thresholds(folder: RunFolder, content: bytes | None) -> None:
+    """A copy, so that the run's verdict stays the same wherever it is read."""
+    if content:
+        write_atomically(folder.thresholds, content)
 
 
 def aggregate(folder: RunFolder) -> None:

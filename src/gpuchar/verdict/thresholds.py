@@ -1,90 +1,41 @@
-"""A site's own bounds on a run's figures, from a file."""
+"""A site's thresholds against a run's figures. The findings and the acceptance sheet come from the same rows."""
 
-import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
-from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Self
 
+import numpy as np
 import pandas as pd
-from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, field_validator, model_validator
 
-from gpuchar.analysis.noise import is_together, metric_name
+from gpuchar.analysis import noise
 from gpuchar.analysis.run import Run
-from gpuchar.config.common import parse_waiver
-from gpuchar.config.layers import explain, read_file
-from gpuchar.errors import GpucharError
-from gpuchar.fields import Auto, Section, list_of, one_of, single
+from gpuchar.analysis.summary import CELL_COLUMNS
+from gpuchar.analysis.tables import (
+    as_categories,
+    card_index,
+    card_numbers,
+    distinct,
+    fingerprints,
+    first_rows,
+    group_numbers,
+    joined,
+)
 from gpuchar.findings import Finding, finding
-from gpuchar.registry import shipped
-from gpuchar.store.manifest import Device
 from gpuchar.suite.results import axis, where
-from gpuchar.units import Quantity, count, first_few, parse_quantity, parse_share, show
+from gpuchar.units import count, first_few, show
+from gpuchar.verdict.policy import Policy as Policy
+from gpuchar.verdict.policy import Threshold, folded, parse_policy
 
 SELECTORS = ("suite", "test", "mode", "type", "variant", "metric")
-MAX_THRESHOLDS = 1000
-
-
-def _folded(text: str) -> str:
-    return "".join(text.casefold().split())
-
-
-Bound = Annotated[Quantity, BeforeValidator(lambda value: parse_quantity(single(value)))] | None
-Patterns = Annotated[tuple[str, ...], list_of(str, separators=r"\s*[,;]\s*")]
-
-
-class Threshold(Section):
-    model: str = ""
-    suite: Patterns = ()
-    test: Patterns = ()
-    mode: Patterns = ()
-    type: Patterns = ()
-    variant: Patterns = ()
-    metric: Patterns = ()
-    min: Bound = None
-    max: Bound = None
-    min_share: Annotated[float, BeforeValidator(lambda value: parse_share(single(value)))] | None = None
-
-    @field_validator("suite")
-    @classmethod
-    def _known(cls, names: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
-        return tuple(
-            one_of("a suite", {*shipped(), *(info.context or ())})(word) for name in names for word in name.split()
-        )
-
-    @model_validator(mode="after")
-    def _bounded(self) -> Self:
-        if (self.min, self.max, self.min_share) == (None, None, None):
-            raise ValueError("it has no bound; give min, max or min_share")
-        if self.min and self.max and (self.min.unit != self.max.unit or self.min > self.max):
-            raise ValueError("no figure can meet both its min and its max")
-        return self
-
-    def __str__(self) -> str:
-        bounds = [f"{word} {show(*bound)}" for word, bound in (("at least", self.min), ("at most", self.max)) if bound]
-        bounds += [f"at least {100 * self.min_share:g}% of the limit"] if self.min_share is not None else []
-        return " and ".join(bounds)
-
-
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, dict) else value or []
-
-
-class Policy(Section):
-    thresholds: Annotated[tuple[Threshold, ...], BeforeValidator(_listed), Field(max_length=MAX_THRESHOLDS)] = ()
-    waive: Annotated[Annotated[tuple[str, ...], list_of(parse_waiver)] | None, Auto] = None
+KIND = [*SELECTORS, "unit", "axes", "has_limit"]
+"""All that decides whether a threshold chooses a figure."""
+FIGURE = [*noise.METRIC_COLUMNS, "median", "share"]
+NEEDED = ["host", "device", "model", *FIGURE, "limit", "axes", "status", "better"]
+NAMED_MISSES = 3
 
 
 def read_policy(path: Path, run: Run) -> Policy:
-    try:
-        policy = Policy.model_validate(read_file(path), context=run.suites)
-    except ValidationError as error:
-        counted_from_one = re.sub(r"^thresholds\.(\d+)\.?", lambda m: f"threshold {int(m[1]) + 1} ", explain(error))
-        raise GpucharError(f"{path}: {counted_from_one.replace(' :', ':', 1).removeprefix('config: ')}") from None
-    if not policy.thresholds and not policy.waive:
-        raise GpucharError(f"{path} sets nothing: it needs a list of `thresholds`, or `waive`")
-    return policy
+    return parse_policy(path, [*run.suites, *run.manifest.titles])
 
 
 def _without_unnamed_loads(rows: pd.DataFrame, threshold: Threshold) -> pd.DataFrame:
@@ -93,7 +44,7 @@ def _without_unnamed_loads(rows: pd.DataFrame, threshold: Threshold) -> pd.DataF
     is_plain = axis(rows, "load").isna()
     kept = is_plain | (not is_plain.any())
     for column in ("test", "type"):
-        kept |= rows[column].isin(set(map(_folded, getattr(threshold, column))) - set(rows.loc[is_plain, column]))
+        kept |= rows[column].isin(set(map(folded, getattr(threshold, column))) - set(rows.loc[is_plain, column]))
     return rows[kept]
 
 
@@ -104,57 +55,119 @@ def _select(rows: pd.DataFrame, threshold: Threshold, must_match: bool = True) -
     for column, patterns in wanted.items():
         present = list(rows[column].unique())
         for pattern in patterns:
-            if must_match and not any(fnmatchcase(_folded(value), _folded(pattern)) for value in present):
+            if must_match and not any(fnmatchcase(folded(value), folded(pattern)) for value in present):
                 return rows[:0], f'none has the {column} "{pattern}"' + f" (there is {first_few(present)})" * bool(
                     present
                 )
         if patterns:
-            rows = rows[
-                rows[column].isin([v for v in present for p in patterns if fnmatchcase(_folded(v), _folded(p))])
-            ]
+            rows = rows[rows[column].isin([v for v in present for p in patterns if fnmatchcase(folded(v), folded(p))])]
     rows = rows if threshold.variant else _without_unnamed_loads(rows, threshold)
     if threshold.min_share is not None:
-        return rows[rows["limit"].notna()], "their theoretical limit is unknown"
+        return rows[rows["has_limit"]], "their theoretical limit is unknown"
     return rows, "nothing was measured"
-
-
-def _judge(number: int, threshold: Threshold, measured: pd.DataFrame, device: Device) -> Iterator[Finding]:
-    found = partial(finding, host=device.host, device=device.name, number=number, threshold=threshold)
-    rows, why_none = _select(measured, threshold)
-    if rows.empty:
-        yield found("threshold-no_figure", why=why_none)
-        return
-    margins = [rows["median"] - threshold.min.value] if threshold.min else []
-    margins += [threshold.max.value - rows["median"]] if threshold.max else []
-    margins += [rows["median"] - threshold.min_share * rows["limit"]] if threshold.min_share is not None else []
-    margin = pd.concat(margins, axis=1).min(axis=1)
-    if missed := [
-        f"{metric_name(row)} is {show(row.median, row.unit)}" + f" ({row.share:.1%})" * (row.share > 0)
-        for row in rows.loc[margin[margin < 0].sort_values().index].itertuples()
-    ]:
-        yield found("threshold", count=f"{len(missed)} of {count(len(rows), 'figure')}", figures=first_few(missed))
 
 
 def bounded_by_site(rows: pd.DataFrame, policy: Policy) -> pd.Series:
     """Whether a threshold says how slow each figure may be."""
-    found = pd.Series(False, rows.index)
+    marked = rows.assign(has_limit=rows["limit"].notna())
+    kind = group_numbers(marked, [*KIND, "model", "better"])
+    kinds = first_rows(marked, kind).reset_index(drop=True)
+    found = np.zeros(len(kinds), bool)
     for threshold in policy.thresholds:
-        models = [model for model in rows["model"].unique() if _folded(threshold.model) in _folded(model)]
+        models = list(filter(threshold.is_for, kinds["model"].unique()))
         sides = ["higher"] * bool(threshold.min or threshold.min_share is not None) + ["lower"] * bool(threshold.max)
-        found[_select(where(rows, model=models, better=sides), threshold, must_match=False)[0].index] = True
-    return found
+        found[_select(where(kinds, model=models, better=sides), threshold, must_match=False)[0].index] = True
+    return pd.Series(found[kind], rows.index)
 
 
-def threshold_findings(run: Run, policy: Policy) -> Iterator[Finding]:
-    """A cell that loads all cards is stored as the first one's, and counts for each."""
-    measured = run.measured
-    rows_of = measured.groupby(["host", "device"]).indices
-    together = measured[is_together(measured)]
-    for device in run.devices:
-        thresholds = {n: t for n, t in enumerate(policy.thresholds, 1) if _folded(t.model) in _folded(device.model)}
-        shared = together[(together["host"] == device.host) & (together["device"] != device.name)]
-        rows = pd.concat([measured.iloc[rows_of.get((device.host, device.name), [])], shared])
-        for number, threshold in thresholds.items():
-            yield from _judge(number, threshold, rows, device)
-        if not thresholds:
+def _margin(rows: pd.DataFrame, threshold: Threshold) -> pd.Series:
+    """How far each figure is from its nearest bound, as a share of that bound. It is negative for a miss."""
+    floors = [threshold.min.value] if threshold.min else []
+    floors += [threshold.min_share * rows["limit"]] if threshold.min_share is not None else []
+    margins = [(rows["median"] - floor) / floor for floor in floors]
+    margins += [(threshold.max.value - rows["median"]) / threshold.max.value] if threshold.max else []
+    return pd.concat(margins, axis=1).min(axis=1).fillna(0)
+
+
+def _worst(rows: pd.DataFrame, threshold: Threshold) -> pd.DataFrame:
+    """Each card's figure with the least margin."""
+    rows = rows[["card", *FIGURE]].assign(margin=_margin(rows, threshold)).sort_values("margin", kind="stable")
+    by_card = (rows["margin"] < 0).groupby(rows["card"])
+    rows = rows.assign(figures=by_card.transform("size"), missed=by_card.transform("sum"), place=by_card.cumcount())
+    named: dict[int, list[str]] = {}
+    for row in rows[(rows["margin"] < 0) & (rows["place"] < NAMED_MISSES)].itertuples():
+        text = f"{noise.metric_name(row)} is {show(row.median, row.unit)}" + f" ({row.share:.1%})" * (row.share > 0)
+        named.setdefault(row.card, []).append(text)
+    rows = rows[rows.pop("place") == 0]
+    return rows.assign(why=[", ".join(named.get(card, ())) for card in rows["card"]])
+
+
+def _of_each_card(piece: pd.DataFrame, cards: pd.MultiIndex) -> pd.DataFrame:
+    """The figures, with their `card`'s number. A cell that loads all cards is stored as the first one's, and counts for
+    each."""
+    rows = piece[piece["status"] == "ok"].assign(has_limit=lambda rows: rows["limit"].notna())
+    rows = rows.assign(card=card_numbers(rows, cards))
+    hosts = pd.DataFrame({"name": cards.get_level_values("host"), "other": range(len(cards))})
+    shared = rows[noise.is_together(rows)].assign(name=lambda rows: rows["host"].astype(str)).merge(hosts, on="name")
+    shared = shared[shared["card"] != shared["other"]].assign(card=lambda rows: rows["other"])
+    return joined([rows[rows["card"] >= 0], shared[rows.columns]]).reset_index(drop=True)
+
+
+def _no_figure(cards: np.ndarray, why: str) -> pd.DataFrame:
+    empty = dict.fromkeys(noise.METRIC_COLUMNS, "") | dict.fromkeys(("median", "share", "margin"), np.nan)
+    return pd.DataFrame({"card": cards, **empty, "figures": 0, "missed": 0, "why": why})
+
+
+def apply_thresholds(run: Run, policy: Policy) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The clauses, and the cells whose speed a threshold bounds.
+
+    There is a clause's row for each threshold (`number`, from 1) and each card that it is for. It has the worst of the
+    chosen `figures`, that figure's `margin`, how many `missed`, whether the card `passed`, and if not, `why`.
+    """
+    cards = card_index((device.host, device.name) for device in run.devices)
+    clauses = [_no_figure(np.arange(0), "").assign(number=0)]
+    bounded, unseen = [pd.DataFrame(columns=CELL_COLUMNS)], np.ones(len(cards), bool)
+    choices: dict[int, list[tuple[pd.Series, str]]] = {}  # cards with the same figures share their choice
+    for piece in run.pieces(NEEDED) if policy.thresholds else ():
+        bounded.append(distinct(noise.judged(piece[bounded_by_site(piece, policy)]), CELL_COLUMNS))
+        rows = _of_each_card(piece, cards)
+        rows["kind"], kinds = fingerprints(rows, KIND), np.zeros(len(cards), np.uint64)
+        np.add.at(kinds, rows["card"], rows["kind"])
+        unseen[rows["card"]] = False
+        for key, alike in rows.groupby(kinds[rows["card"]]):
+            if key not in choices:
+                own = alike[alike["card"] == alike["card"].iloc[0]]
+                choices[key] = [(of["kind"], why) for of, why in (_select(own, t) for t in policy.thresholds)]
+            for number, (threshold, (chosen, why)) in enumerate(zip(policy.thresholds, choices[key], strict=True), 1):
+                if len(chosen):
+                    found = _worst(alike[alike["kind"].isin(chosen)], threshold)
+                else:
+                    found = _no_figure(alike["card"].unique(), why)
+                clauses.append(as_categories(found.assign(number=number)))
+    for number, threshold in enumerate(policy.thresholds, 1):
+        why = _select(pd.DataFrame(columns=KIND).astype({"has_limit": bool}), threshold)[1]
+        clauses.append(as_categories(_no_figure(np.flatnonzero(unseen), why).assign(number=number)))
+    rows = joined(clauses).sort_values(["card", "number"], ignore_index=True)
+    models, names = pd.factorize(pd.Series([device.model for device in run.devices], dtype=object))
+    is_for = np.array([[t.is_for(name) for name in names] for t in policy.thresholds], bool)
+    rows = rows[is_for[rows["number"] - 1, models[rows["card"]]]] if len(rows) else rows
+    places = cards[rows.pop("card")].to_frame().set_axis(rows.index)
+    return places.join(rows).assign(passed=(rows["figures"] > 0) & (rows["missed"] == 0)), joined(bounded)
+
+
+def threshold_findings(run: Run, policy: Policy, clauses: pd.DataFrame | None = None) -> Iterator[Finding]:
+    clauses = apply_thresholds(run, policy)[0] if clauses is None else clauses
+    for row in clauses[~clauses["passed"]].itertuples():
+        about = {"host": row.host, "device": row.device, "number": row.number}
+        about["threshold"] = policy.thresholds[row.number - 1]
+        if row.figures:
+            figures = row.why + f" and {row.missed - NAMED_MISSES} more" * (row.missed > NAMED_MISSES)
+            yield finding(
+                "threshold", **about, count=f"{row.missed} of {count(row.figures, 'figure')}", figures=figures
+            )
+        else:
+            yield finding("threshold-no_figure", **about, why=row.why)
+    named = {model for model in {device.model for device in run.devices} for t in policy.thresholds if t.is_for(model)}
+    for device in run.devices if policy.thresholds else ():
+        if device.model not in named:
             yield finding("threshold-no_model", device.host, device.name, model=device.model)
