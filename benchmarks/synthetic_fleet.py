@@ -1,4 +1,4 @@
-"""A synthetic fleet: how well its slow cards are named, what its report costs, and how long planning takes.
+"""A synthetic fleet: how well its slow cards are named, and how long planning takes.
 
 usage: python benchmarks/synthetic_fleet.py [CARDS [SEEDS [RUN]]]
 
@@ -11,9 +11,7 @@ One card in a hundred is planted 5% slow: half in one bandwidth metric of the me
 The single metric is one that the real run measured steadily, and in which real cards agree: where healthy cards differ
 by 2%, nobody can see 5%.
 
-The report is timed as the workflow makes it, from the nodes' summaries to the page and the run's last lines, for CARDS
-and for a tenth of them. Its memory is the peak of all its processes together. Planning is a dry run against a stand-in
-for sinfo.
+Planning is a dry run against a stand-in for sinfo. benchmarks/scale.py measures what the commands cost on such a fleet.
 """
 
 import os
@@ -22,17 +20,14 @@ import sys
 import tempfile
 import time
 import uuid
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
-import psutil
 
 from gpuchar.analysis import noise
-from gpuchar.analysis.summary import write_summary
+from gpuchar.analysis.summary import summary_text
 from gpuchar.config.layers import dump, resolve
 from gpuchar.store.atomic import write_atomically
 from gpuchar.store.findings import write_findings
@@ -44,7 +39,6 @@ from gpuchar.verdict.runs import open_run
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "results" / "reference-h100"
-LAST_LINES = "import sys, gpuchar, gpuchar.report.last_lines as c; print(c.last_lines(gpuchar.load(sys.argv[1])))"
 CARDS_PER_HOST, PLANNED_NODES = 8, 128
 CARD_SPREAD, SLOWDOWN, PLANTED_SHARE = 0.005, 0.05, 0.01
 PROCESS_SPREADS = {noise.STEADY: 0.001, noise.ON_CARD: 0.01, noise.LINK: 0.015, noise.HOST: 0.07, noise.TAIL: 0.2}
@@ -59,14 +53,19 @@ def card_rows(run: Path = REFERENCE) -> pd.DataFrame:
     return noise.judged(open_run(run, summary_only=True).summary).reset_index(drop=True)
 
 
-def healthy_fleet(rows: pd.DataFrame, cards: int, seed: int, card_spread: float = CARD_SPREAD) -> pd.DataFrame:
-    """A summary of so many cards, eight to a host, one card's rows after another's."""
+def variation(rows: pd.DataFrame, cards: int, seed: int, card_spread: float = CARD_SPREAD) -> np.ndarray:
+    """A factor for each healthy card and each of the rows."""
     random, shape = np.random.default_rng(seed), (cards, len(rows))
     process = np.maximum(noise.process_spread(rows).map(PROCESS_SPREADS), THROTTLED_SPREAD * slowed_by_clock(rows))
     steady = np.hypot(card_spread, noise.sample_spread(rows).to_numpy()) * random.standard_normal(shape)
     wild = process.to_numpy() * random.standard_t(FREEDOM, shape) * np.sqrt(1 - 2 / FREEDOM)
+    return np.asarray(np.exp(steady + wild))
+
+
+def healthy_fleet(rows: pd.DataFrame, cards: int, seed: int, card_spread: float = CARD_SPREAD) -> pd.DataFrame:
+    """A summary of so many cards, eight to a host, one card's rows after another's."""
     fleet = rows.iloc[np.tile(np.arange(len(rows)), cards)].reset_index(drop=True)
-    fleet[FIGURES] = fleet[FIGURES].mul(np.exp(steady + wild).ravel(), axis=0)
+    fleet[FIGURES] = fleet[FIGURES].mul(variation(rows, cards, seed, card_spread).ravel(), axis=0)
     hosts = pd.Series([f"node{card // CARDS_PER_HOST + 1:04}" for card in range(cards)])
     devices = pd.Series([f"gpu{card % CARDS_PER_HOST}" for card in range(cards)])
     return fleet.assign(host=hosts.repeat(len(rows)).array, device=devices.repeat(len(rows)).array)
@@ -92,12 +91,15 @@ def named_cards(outliers: pd.DataFrame) -> set[Card]:
     return set(zip(outliers["host"], outliers["device"], strict=True))
 
 
-def write_fleet(folder: RunFolder, summary: pd.DataFrame, model: Manifest, absent: Sequence[Node] = ()) -> None:
-    """The files that a fleet's jobs leave, without the raw ones. Every card is a copy of the model run's first."""
+def write_nodes(
+    folder: RunFolder, nodes: Iterable[tuple[str, Sequence[str], str]], model: Manifest, absent: Sequence[Node] = ()
+) -> None:
+    """The files that a fleet's jobs leave, without the raw ones. `nodes` gives each one's name, devices and
+    summary.csv. Every card is a copy of the model run's first."""
     config = resolve({"run": folder.path.name, "cluster.partition": "synthetic"})
     planned = model.model_copy(update={"config": config.model_dump(mode="json"), "devices": (), "cells": ()})
-    nodes = []
-    for number, (host, rows) in enumerate(summary.groupby("host")):
+    listed, points = [], [cell.point for cell in model.planned()]
+    for number, (host, names, summary) in enumerate(nodes):
         devices = tuple(
             model.devices[0].model_copy(
                 update={
@@ -107,47 +109,37 @@ def write_fleet(folder: RunFolder, summary: pd.DataFrame, model: Manifest, absen
                     "pci_address": f"0000:{0x18 + 0x10 * slot:02x}:00.0",
                 }
             )
-            for slot, name in enumerate(rows["device"].unique())
+            for slot, name in enumerate(names)
         )
+        cells = tuple(f"{name}/{point}" for name in names for point in points)
+        own = {"devices": devices, "visible_gpus": len(devices), "host": model.host | {"name": host}, "cells": cells}
         node = folder.node(host)
-        write_manifest(node.manifest, planned.model_copy(update={"devices": devices, "visible_gpus": len(devices)}))
-        write_summary(node.summary, rows)
+        write_manifest(node.manifest, planned.model_copy(update=own))
+        node.summary.write_text(summary, encoding="utf-8")
         write_findings(node.findings, [])
-        nodes.append(Node(name=host, state="missing", listed_gpus=len(devices)))
+        listed.append(Node(name=host, state="missing", listed_gpus=len(devices)))
     write_atomically(folder.config, dump(config))
-    write_manifest(folder.fleet_plan, planned.model_copy(update={"nodes": (*nodes, *absent)}))
+    write_manifest(folder.fleet_plan, planned.model_copy(update={"nodes": (*listed, *absent)}))
 
 
-def _cost(*commands: Sequence[str], **options: Any) -> tuple[float, int]:
-    """Seconds, and the peak of resident bytes, of Python run with each of these arguments in turn."""
-    start, peak_bytes = time.perf_counter(), 0
-    for arguments in commands:
-        process = psutil.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL, **options)
-        while process.poll() is None:
-            with suppress(psutil.NoSuchProcess):
-                family = [process, *process.children(recursive=True)]
-                peak_bytes = max(peak_bytes, sum(member.memory_info().rss for member in family))
-            time.sleep(0.05)
-        if process.returncode:
-            raise SystemExit(f"{' '.join(arguments)} failed")
-    return time.perf_counter() - start, peak_bytes
-
-
-def report_cost(rows: pd.DataFrame, cards: int, run: Path) -> tuple[float, int]:
-    with tempfile.TemporaryDirectory() as folder:
-        write_fleet(RunFolder(Path(folder)), synthetic_fleet(rows, cards, 0)[0], open_run(run).manifest)
-        return _cost([str(ROOT / "scripts" / "report_fleet.py"), folder], ["-c", LAST_LINES, folder])
+def write_fleet(folder: RunFolder, summary: pd.DataFrame, model: Manifest, absent: Sequence[Node] = ()) -> None:
+    nodes = ((host, rows["device"].unique(), summary_text(rows)) for host, rows in summary.groupby("host"))
+    write_nodes(folder, nodes, model.model_copy(update={"cells": ()}), absent)
 
 
 def planning_s() -> float:
-    listing = "".join(f"gpu{n:03}|gpu*|up|idle|1000000|gpu:h100:8(S:0-1)|none\n" for n in range(1, PLANNED_NODES + 1))
+    listing = "".join(
+        f"gpu{n:03}|gpu*|up|idle|1000000|128|gpu:h100:8(S:0-1)|none\n" for n in range(1, PLANNED_NODES + 1)
+    )
     with tempfile.TemporaryDirectory() as folder:
         for name, output in {"sinfo": listing, "scontrol": "", "squeue": ""}.items():
             Path(folder, name).write_text(f"#!/bin/sh\ncat <<'END'\n{output}END\n")
             Path(folder, name).chmod(0o755)
         arguments = ["-m", "gpuchar", "run", "-n", "--profile", "slurm", "--config", "cluster.partition=gpu"]
         environment = os.environ | {"PATH": f"{folder}:{os.environ['PATH']}"}
-        return _cost(arguments, cwd=folder, env=environment, stderr=subprocess.DEVNULL)[0]
+        start = time.perf_counter()
+        subprocess.run([sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, check=True)
+        return time.perf_counter() - start
 
 
 def detection(rows: pd.DataFrame, cards: int, seeds: int) -> bool:
@@ -165,17 +157,10 @@ def main(cards: str = "1000", seeds: str = "20", run: str = str(REFERENCE)) -> i
     rows = card_rows(Path(run))
     print(f"{cards} cards of {len(rows)} metrics\n")
     detected = detection(rows, int(cards), int(seeds))
-    print("\n| cards | seconds to the report | peak memory (GB) |\n" + "|---" * 3 + "|")
-    costs = {number: report_cost(rows, number, Path(run)) for number in (int(cards) // 10, int(cards))}
-    for number, (elapsed_s, peak_bytes) in costs.items():
-        print(f"| {number} | {elapsed_s:.1f} | {peak_bytes / 1e9:.2f} |")
-    (tenth_s, _), (whole_s, whole_bytes) = costs.values()
     planned_s = planning_s()
     print(f"\nPlanning {PLANNED_NODES} nodes of {CARDS_PER_HOST} GPUs: {planned_s:.1f} s\n")
     targets = {
         "Every planted card found, and at most 1 healthy card a fleet accused": detected,
-        "The report within 2 minutes and 2 GB": whole_s <= 120 and whole_bytes <= 2e9,
-        "Ten times the cards in at most ten times as long": whole_s <= 10 * tenth_s,
         "Planning within a minute": planned_s <= 60,
     }
     for target, met in targets.items():

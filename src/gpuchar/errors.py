@@ -42,11 +42,9 @@ class RunExit(SystemExit):
 def _explained(error: Exception) -> str:
     if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
         return OUT_OF_MEMORY
-    return (
-        f"the installation is broken, or memory is too short to load it: {error}"
-        if isinstance(error, ImportError)
-        else str(error)
-    )
+    if isinstance(error, ImportError):
+        return f"the installation is broken, or there is too little memory to load it: {error}"
+    return str(error)
 
 
 @contextmanager

@@ -42,7 +42,7 @@ def card_numbers(rows: pd.DataFrame, cards: pd.MultiIndex) -> np.ndarray:
     card = group_numbers(rows, ["host", "device"])
     found = pd.MultiIndex.from_frame(first_rows(rows[["host", "device"]], card))
     places = pd.Series(range(len(cards)), cards)[~cards.duplicated()].reindex(found, fill_value=-1)
-    return np.asarray(places)[card.to_numpy()]
+    return np.asarray(places, int)[card.to_numpy()]
 
 
 def only_tests(rows: pd.DataFrame, tests: Collection[Test]) -> pd.DataFrame:

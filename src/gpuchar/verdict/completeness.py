@@ -1,6 +1,6 @@
 """Whether a run is whole: nothing cut from its files, and no cell skipped that its card should run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
 import numpy as np
@@ -13,21 +13,29 @@ from gpuchar.analysis.tables import card_index, card_numbers, distinct, first_ro
 from gpuchar.devices.models import expectations
 from gpuchar.findings import Finding, finding
 from gpuchar.registry import shipped
-from gpuchar.store.manifest import read_manifest
+from gpuchar.store.manifest import Node, read_manifest
 from gpuchar.units import count, first_few
 
 CARD, POINT = CELL_COLUMNS[:2], CELL_COLUMNS[2:]
 
 
-def _points(run: Run, cells: pd.DataFrame) -> set[tuple[str, ...]]:
-    """A fleet's manifest lists no cells, but all its cards have the same ones."""
-    nodes = (run.folder.node(node.name).manifest for node in run.manifest.nodes if node.state == "measured")
-    first = next((read_manifest(path).planned() for path in nodes if path.exists()), [])
+def _names(rows: pd.DataFrame) -> set[tuple[str, ...]]:
+    return set(rows.itertuples(index=False, name=None))
+
+
+def _points(run: Run, nodes: Sequence[Node], cells: pd.DataFrame) -> set[tuple[str, ...]]:
+    """A fleet's manifest lists no cells, but all cards of nodes with one plan have the same ones."""
+    manifests = (run.folder.node(node.name).manifest for node in nodes if node.state == "measured")
+    first = next((read_manifest(path).planned() for path in manifests if path.exists()), [])
     return {cell[1:] for cell in first} or _names(distinct(cells, POINT)) or {("", "", "", "")}
 
 
-def _names(rows: pd.DataFrame) -> set[tuple[str, ...]]:
-    return set(rows.itertuples(index=False, name=None))
+def _lacking(cells: pd.DataFrame, cards: pd.MultiIndex, points: set[tuple[str, ...]]) -> set[tuple[str, ...]]:
+    point, card = group_numbers(cells, POINT), card_numbers(cells, cards)
+    is_planned = np.array([tuple(name) in points for name in first_rows(cells[POINT], point).to_numpy()], bool)[point]
+    is_short = np.bincount(card[is_planned & (card >= 0)], minlength=len(cards)) < len(points)
+    present = _names(cells.loc[np.isin(card, np.flatnonzero(is_short)), CELL_COLUMNS])
+    return {(*card, *point) for card in cards[is_short] for point in points} - present
 
 
 def _absent(run: Run, cells: pd.DataFrame) -> set[tuple[str, ...]]:
@@ -35,12 +43,12 @@ def _absent(run: Run, cells: pd.DataFrame) -> set[tuple[str, ...]]:
     if not run.manifest.nodes:
         planned = {(run.manifest.device(cell.device).host, *cell) for cell in run.manifest.planned()}
         return planned - _names(cells[CELL_COLUMNS])
-    points, cards = _points(run, cells), card_index((device.host, device.name) for device in run.devices)
-    point, card = group_numbers(cells, POINT), card_numbers(cells, cards)
-    is_planned = np.array([tuple(name) in points for name in first_rows(cells[POINT], point).to_numpy()], bool)[point]
-    is_short = np.bincount(card[is_planned & (card >= 0)], minlength=len(cards)) < len(points)
-    present = _names(cells.loc[np.isin(card, np.flatnonzero(is_short)), CELL_COLUMNS])
-    return {(*card, *point) for card in cards[is_short] for point in points} - present
+    plans, absent = {node.name: node.plan for node in run.manifest.nodes}, set()
+    for plan in {plans.get(device.host) for device in run.devices}:
+        cards = card_index((device.host, device.name) for device in run.devices if plans.get(device.host) == plan)
+        own = cells[cells["host"].isin(cards.unique("host"))]
+        absent |= _lacking(own, cards, _points(run, [n for n in run.manifest.nodes if n.plan == plan], own))
+    return absent
 
 
 def _cut_from_summary(run: Run) -> Iterator[str]:

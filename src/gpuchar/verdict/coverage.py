@@ -121,11 +121,8 @@ def coverage(run: Run, judged: list[pd.DataFrame], slow: pd.DataFrame) -> dict[C
     places = [card_numbers(rows, card_index(names)) for rows in tables]
     kinds = np.zeros(len(names) + 1, np.uint64)  # the last is for cards that the manifest lacks
     for number, (rows, place) in enumerate(zip(tables, places, strict=True)):
-        np.add.at(
-            kinds,
-            place,
-            fingerprints(rows.assign(table=number), [name for name in TELLING if name in rows] + ["table"]),
-        )
+        columns = ["table", *(name for name in TELLING if name in rows)]
+        np.add.at(kinds, place, fingerprints(rows.assign(table=number), columns))
     _, first, kind = np.unique(kinds[:-1], return_index=True, return_inverse=True)
     found = _of_cards(*(rows[np.isin(place, first)] for rows, place in zip(tables, places, strict=True)))
     return {name: found[names[example]] for name, example in zip(names, first[kind], strict=True)}

@@ -59,10 +59,8 @@ def _model(run: Run, wanted: str) -> Demand:
 def _suite(run: Run, suite: str) -> Demand:
     """A test that loads all of a host's cards counts for each of them."""
     cells = run.cell_counts[(run.cell_counts["suite"] == suite) & (run.cell_counts["status"] == "ok")]
-    own, hosts = (
-        set(map(tuple, distinct(cells, ["host", "device"]).to_numpy())),
-        set(cells["host"][cells["is_together"]]),
-    )
+    own = set(map(tuple, distinct(cells, ["host", "device"]).to_numpy()))
+    hosts = set(cells.loc[cells["is_together"], "host"])
     lacking = [device for device in run.devices if (device.host, device.name) not in own and device.host not in hosts]
     found = f"it has no figures on {count(len(lacking), 'card')} ({host_list(device.host for device in lacking)})"
     return _of_cards(f"the suite {suite}", found if lacking else "every card has its figures", lacking)

@@ -167,10 +167,7 @@ def slow_figures(rows: pd.DataFrame) -> Iterator[Finding]:
         "speed", kind="stable"
     )
     by_range = rows["low"].notna()
-    rows = rows[
-        by_range
-        | ~by_range.groupby([rows[key] for key in (*CARD, "subject")], observed=True).transform("any").astype(bool)
-    ]
+    rows = rows[by_range | ~by_range.groupby(group_numbers(rows, [*CARD, "subject"])).transform("any").astype(bool)]
     for (host, device, kind, cause), slow in rows.groupby([*CARD, "kind", "cause"], sort=False):
         worst = next(slow.itertuples())
         side = "under" if worst.better == "higher" else "over"

@@ -19,6 +19,7 @@ from gpuchar.errors import GpucharError
 from gpuchar.findings import Finding, has_property
 from gpuchar.paths import WORKFLOW
 from gpuchar.store.atomic import write_atomically
+from gpuchar.store.counters import write_counters
 from gpuchar.store.findings import read_findings, write_findings
 from gpuchar.store.folder import RunFolder
 from gpuchar.store.manifest import read_manifest
@@ -62,7 +63,7 @@ class JudgedRun(Run):
     def _about_nodes(self) -> dict[str, list[Finding]]:
         found = defaultdict(list)
         for f in self.finding_list:
-            if has_property(f, "of_fleet") or f.code == "threshold":
+            if has_property(f, "of_fleet") or f.code in ("threshold", "wrong_data"):  # also between nodes
                 found[f.host].append(f)
         return found
 
@@ -155,4 +156,5 @@ def aggregate(folder: RunFolder) -> None:
     """The summary is written last, so where it exists findings.csv is of the same raw files."""
     run = Run(folder.path, read_manifest(folder.manifest))
     write_findings(folder.findings, recorded_findings(run))
+    write_counters(folder, run.manifest)
     write_summary(folder.summary, run.summary)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -158,15 +159,13 @@ def apply_thresholds(run: Run, policy: Policy) -> tuple[pd.DataFrame, pd.DataFra
 def threshold_findings(run: Run, policy: Policy, clauses: pd.DataFrame | None = None) -> Iterator[Finding]:
     clauses = apply_thresholds(run, policy)[0] if clauses is None else clauses
     for row in clauses[~clauses["passed"]].itertuples():
-        about = {"host": row.host, "device": row.device, "number": row.number}
-        about["threshold"] = policy.thresholds[row.number - 1]
+        threshold = policy.thresholds[row.number - 1]
+        found = partial(finding, host=row.host, device=row.device, number=row.number, threshold=threshold)
         if row.figures:
-            figures = row.why + f" and {row.missed - NAMED_MISSES} more" * (row.missed > NAMED_MISSES)
-            yield finding(
-                "threshold", **about, count=f"{row.missed} of {count(row.figures, 'figure')}", figures=figures
-            )
+            more = f" and {row.missed - NAMED_MISSES} more" * (row.missed > NAMED_MISSES)
+            yield found("threshold", count=f"{row.missed} of {count(row.figures, 'figure')}", figures=row.why + more)
         else:
-            yield finding("threshold-no_figure", **about, why=row.why)
+            yield found("threshold-no_figure", why=row.why)
     named = {model for model in {device.model for device in run.devices} for t in policy.thresholds if t.is_for(model)}
     for device in run.devices if policy.thresholds else ():
         if device.model not in named:
