@@ -17,6 +17,7 @@ from gpuchar.verdict.completeness import completeness_findings
 from gpuchar.verdict.coverage import Card, Coverage, coverage, coverage_findings
 from gpuchar.verdict.demands import Demand, check_demands, demand_findings
 from gpuchar.verdict.fleet_rules import fleet_findings
+from gpuchar.verdict.network.findings import network_findings
 from gpuchar.verdict.outliers import Scoring, slow_card_findings, spread_of_figures
 from gpuchar.verdict.policy import Policy
 from gpuchar.verdict.rules import recorded_findings
@@ -114,6 +115,7 @@ def judge(
         *demand_findings(demands),
         *threshold_findings(run, policy, clauses),
         *(fleet_findings(run.manifest, scores) if run.manifest.nodes else ()),
+        *(network_findings(run) if run.manifest.nodes else ()),
         *(() if run.manifest.imported_from else coverage_findings(run, covered)),
     ]
     known = {(f.code, f.device, f.cause) for f in found}
