@@ -27,28 +27,31 @@ class Compute(Section):
 
     tests: Annotated[tuple[str, ...], list_of(one_of("a compute test", TYPES))] = Field(
         tuple(TYPES),
-        description="Multiply-adds, the tensor cores' peak, the library's matrix products, the roofline, and the soak.",
+        description="fma: peak of multiply-adds. tensor: peak of the tensor cores. gemm: the vendor library's matrix "
+        "product. roofline: speed against arithmetic intensity. soak: a stress test.",
     )
     types: Annotated[tuple[str, ...], list_of(one_of("a number type", ALL_TYPES))] = Field(
-        ALL_TYPES, description="Each test takes those that it has."
+        ALL_TYPES, description="The number types. Each test uses those that it supports."
     )
     matrix_size: Annotated[Annotated[int, Field(ge=64, le=16384, multiple_of=64)] | None, Auto] = Field(
         None, description="Rows and columns of a matrix. By default 8192 where that fits, or 2048 on cpu."
     )
     gemm_variants: Annotated[tuple[str, ...], list_of(one_of("a gemm variant", GEMM_VARIANTS))] = Field(
         GEMM_VARIANTS,
-        description="library multiplies whole numbers. burst and sustained multiply normally distributed ones.",
+        description="library multiplies whole numbers. burst (the first 0.1 s) and sustained (after 2 s) multiply "
+        "normally distributed numbers.",
     )
     search: Annotated[tuple[str, ...], list_of(one_of("a gemm type", (*TYPES["gemm"], "none")))] = Field(
         ("bf16", "fp8"), description="The types for which gemm also searches for the fastest shape, or none."
     )
     soak: Annotated[Seconds, Field(gt=0, le=7 * 24 * 3600)] = Field(
-        3, description="The soak's length: seconds, or 30min, or 2h."
+        3, description="How long the stress test runs: a number of seconds, or a time such as 30min or 2h."
     )
     temperature_limit_c: float = Field(
         TEMPERATURE_LIMIT_C,
         gt=0,
-        description="The soak stops when a card is this hot. Left at 90, an AMD card stops at its own hot spot limit.",
+        description="The stress test stops when a GPU reaches this temperature. AMD GPUs report their hottest spot, "
+        "so with the default they stop at their own limit instead.",
     )
 
 

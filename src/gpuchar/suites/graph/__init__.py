@@ -50,15 +50,17 @@ class Graph(RuntimeCallSettings):
     )
     capture_modes: Annotated[
         tuple[str, ...], list_of(one_of("a capture mode", CAPTURE_MODES, {"thread-local": "thread_local"}))
-    ] = Field(CAPTURE_MODES, description="Chains use the first.")
+    ] = Field(CAPTURE_MODES, description="The stream capture modes. The test chain uses only the first.")
     types: Annotated[tuple[str, ...], list_of(one_of("an element type", C_TYPES))] = Field(
-        tuple(C_TYPES), description="Of the sequences' buffers."
+        tuple(C_TYPES), description="The element types of the buffers that the sequences copy."
     )
-    sizes: Sizes = Field((4 * KIB, 4 * MIB), description="Of the sequences' buffers.")
+    sizes: Sizes = Field((4 * KIB, 4 * MIB), description="The sizes of those buffers.")
     chains: Annotated[tuple[int, ...], list_of(_length)] = Field(
         (1, 3, 10, 30, 100, 300, 1000), description="Kernels in each chain."
     )
-    replays: int = Field(3, ge=1, le=1000, description="Of each captured graph; every sample captures a new one.")
+    replays: int = Field(
+        3, ge=1, le=1000, description="How often each captured graph is launched. Every sample captures a new graph."
+    )
 
 
 FOLDER = Path(__file__).parent

@@ -20,19 +20,28 @@ class Hierarchy(Section):
     """Caches, shared memory, strides, atomics, the five STREAM kernels, a map of the SMs, and occupancy."""
 
     tests: Annotated[tuple[str, ...], list_of(one_of("a hierarchy test", TESTS))] = Field(
-        TESTS, description="bandwidth and latency sweep the size of the working set."
+        TESTS,
+        description="The tests to run. bandwidth and latency try working sets of many sizes, which shows each cache.",
     )
     stream_types: Annotated[tuple[str, ...], list_of(one_of("a type", STREAM_TYPES))] = Field(
-        STREAM_TYPES, description="Of the test stream."
+        STREAM_TYPES, description="The number types of the test stream."
     )
     max_size: Annotated[Annotated[Size, within(64 * KIB, 32 * GIB)] | None, Auto] = Field(
-        None, description="The largest working set. By default 16 times the last cache for bandwidth, 8 for latency."
+        None,
+        description="The largest working set. If unset, 16 times the size of the last-level cache for bandwidth, and "
+        "8 times for latency.",
     )
     density: int = Field(
-        2, ge=1, le=8, description="Sizes for each doubling; up to four times as many near a cache's end."
+        2,
+        ge=1,
+        le=8,
+        description="How many sizes to try for each doubling of the working set. Near the size of a cache, up to four"
+        " times as many are tried.",
     )
     array_size: Annotated[Size, within(256 * KIB, 64 * GIB)] = Field(
-        2 * GIB, description="Of each array of stream, strides and occupancy, where that fits."
+        2 * GIB,
+        description="The size of each array in stream, strides and occupancy. It is lowered if the memory is too "
+        "small.",
     )
 
 

@@ -17,7 +17,9 @@ class Integrity(Section):
     tests: Annotated[tuple[str, ...], list_of(one_of("an integrity test", TESTS))] = Field(
         TESTS, description="units compares the SMs' results bit for bit. memory writes and checks test patterns."
     )
-    rounds: int = Field(12, ge=1, le=10_000, description="Of each unit. A round takes about 20 ms, and has new inputs.")
+    rounds: int = Field(
+        12, ge=1, le=10_000, description="Rounds for each kind of unit. A round takes about 20 ms, and has new inputs."
+    )
     bit_fade: Annotated[Seconds, Field(ge=0, le=24 * 3600)] = Field(
         0, description="How long zeros, and then ones, lie in memory before they are checked. 0 leaves this test out."
     )

@@ -20,16 +20,24 @@ class Launch(RuntimeCallSettings):
     """The cost of launching an empty kernel."""
 
     tests: Annotated[tuple[str, ...], list_of(one_of("a launch test", TESTS))] = Field(
-        TESTS, description="One batch and one wait; a wait after each launch; the device's own cost behind a gate."
+        TESTS,
+        description="batch: many launches, then one wait. sync: a wait after each launch. gated: the GPU's own time "
+        "for launches that are already queued.",
     )
     timers: Annotated[tuple[str, ...], list_of(one_of("a timer", TIMERS))] = Field(
-        TIMERS, description="The host's clock, or the device's events."
+        TIMERS, description="How time is measured: by the host's clock, or by GPU events."
     )
     arguments: Annotated[
         tuple[str, ...], list_of(one_of("an argument size", ARGUMENTS, {size[:-1]: size for size in ARGUMENTS}))
-    ] = Field(ARGUMENTS, description="Bytes of the struct passed by value; 0B is no argument.")
+    ] = Field(
+        ARGUMENTS, description="The size of the kernel's argument, a struct passed by value. 0B means no argument."
+    )
     iterations: int = Field(
-        1700, ge=1, le=100_000, description="Launches in a sample. Six samples of 1,700 give the 10,000 of p99.9."
+        1700,
+        ge=1,
+        le=100_000,
+        description="Kernel launches in one sample. The 99.9th percentile needs 10,000 launches, which six samples of"
+        " 1,700 give.",
     )
     warmups: int = Field(100, ge=0, le=100_000, description="Untimed launches before each sample.")
 

@@ -73,40 +73,58 @@ class Memory(Section):
     """Bandwidth of every region of device memory."""
 
     tests: Annotated[tuple[str, ...], list_of(one_of("a test", TESTS))] = Field(
-        TESTS, description="In address order, or scattered (r…)."
+        TESTS,
+        description="read, write and copy go through memory in address order. rread, rwrite and rcopy use a scattered"
+        " order.",
     )
     modes: Annotated[tuple[str, ...], list_of(one_of("a mode", MODES))] = Field(
-        MODES, description="One chunk at a time; a kernel a chunk on several streams; one kernel over all chunks."
+        MODES,
+        description="seq: one chunk at a time. con: one kernel for each chunk, on several streams at once. dis: one "
+        "kernel for all chunks.",
     )
     types: Annotated[tuple[str, ...], list_of(one_of("a chunk type", WIDTH_BYTES, O2_TYPE_NAMES))] = Field(
         tuple(WIDTH_BYTES), description="The width of each access: 1, 4, 8 and 16 bytes."
     )
     pools: Annotated[tuple[str, ...], list_of(one_of("a block pool", POOLS))] = Field(
-        ("tuned",), description="tuned (searched), sb (one block), mb (SMs ÷ chunks), ab (one an SM), cb (`blocks`)."
+        ("tuned",),
+        description="How many thread blocks to launch. tuned: the fastest choice that a search finds. sb: one block. "
+        "mb: SMs ÷ chunks. ab: one block for each SM. cb: the key `blocks`.",
     )
-    chunk_size: Annotated[ChunkSize | None, Auto] = Field(None, description="By default 1 GiB, or 128 MiB on cpu.")
-    chunks: Annotated[Chunks | None, Auto] = Field(None, description="Arbitrary chunks, each as start:size.")
+    chunk_size: Annotated[ChunkSize | None, Auto] = Field(
+        None, description="The memory is measured in chunks of this size. If unset, 1 GiB, or 128 MiB on cpu."
+    )
+    chunks: Annotated[Chunks | None, Auto] = Field(
+        None, description="Measure only these regions of memory, each written as start:size."
+    )
     max_chunks: Annotated[Annotated[int, Field(ge=1, le=MAX_CHUNKS)] | None, Auto] = Field(
-        None, description="Measure only so many, evenly spaced. By default all, or 4 on cpu."
+        None, description="Measure only this many chunks, evenly spaced. If unset, all chunks, or 4 on cpu."
     )
     fraction: float = Field(0.95, gt=0, le=1, description="The share of free memory to allocate.")
     slab_size: Annotated[ChunkSize | None, Auto] = Field(
-        None, description="Allocate in pieces of at most this, where one huge allocation times the driver out."
+        None,
+        description="Allocate in pieces of at most this size. Set it if the driver times out on one very large "
+        "allocation.",
     )
     launches: Annotated[Annotated[int, Field(ge=1, le=10_000)] | None, Auto] = Field(
         None,
-        description="Launches in a sample. By default up to 10, as many as cover 10 GiB; 1 if scattered or untuned.",
+        description="Kernel launches in one sample. If unset, enough to cover 10 GiB, but at most 10. Scattered tests"
+        " and pools other than tuned use 1.",
     )
-    streams: int = Field(8, ge=1, le=256, description="Streams of the mode con.")
+    streams: int = Field(8, ge=1, le=256, description="The number of streams in the mode con.")
     blocks: Annotated[Annotated[int, Field(ge=1, lt=2**31)] | None, Auto] = Field(
-        None, description="Blocks of the pool cb. By default, 8 an SM."
+        None, description="The number of blocks in the pool cb. If unset, 8 for each SM."
     )
     threads: Annotated[Annotated[int, Field(ge=1, le=1024)] | None, Auto] = Field(
-        None, description="Threads a block. By default 1024, or searched in the pool tuned."
+        None,
+        description="Threads in each block. If unset, the pool tuned searches for the best number, and the others use"
+        " 1024.",
     )
-    thread_fraction: float = Field(1.0, gt=0, le=1, description="The share of those to use, in whole warps.")
+    thread_fraction: float = Field(
+        1.0, gt=0, le=1, description="The share of a block's threads to use, rounded to whole warps."
+    )
     prime: Annotated[Annotated[int, Field(ge=2, lt=2**44), AfterValidator(_prime)] | None, Auto] = Field(
-        None, description="The stride of the scattered order. By default, chosen from the chunk's length."
+        None,
+        description="The stride of the scattered order, in elements. If unset, it is chosen from the chunk's length.",
     )
 
     @model_validator(mode="after")

@@ -46,10 +46,19 @@ def _wrappers(value: object) -> dict[str, tuple[str, ...]]:
 class Storm(RuntimeCallSettings):
     """Many small launches, as a load for profilers."""
 
-    scale: float = Field(10, gt=0, le=100_000, description="Iterations grow with it; 100 makes 296,000 launches.")
-    repeats: int = Field(1, ge=1, le=1000, description="Of all phases, in each sample or under each wrapper.")
+    scale: float = Field(
+        10,
+        gt=0,
+        le=100_000,
+        description="The length of the storm. 100 makes 296,000 kernel launches, and 10 makes a tenth of that.",
+    )
+    repeats: int = Field(
+        1, ge=1, le=1000, description="How often all phases are repeated, in each sample or under each wrapper."
+    )
     wrappers: Annotated[dict[str, tuple[str, ...]], BeforeValidator(_wrappers)] = Field(
-        {}, description="Commands to run the storm under, by name: {nsys: [nsys, profile]}. No shell reads them."
+        {},
+        description="Profilers to run the storm under, each as a name and a list of words: {nsys: [nsys, profile]}. "
+        "The words do not go through a shell.",
     )
 
 

@@ -29,19 +29,25 @@ class Transfer(HostPacedSettings):
     """Copies between host and card, and between cards."""
 
     tests: Annotated[tuple[str, ...], list_of(one_of("a transfer test", CELLS))] = Field(
-        tuple(CELLS), description="To the device, to the host, both at once; host memory's latency; several cards."
+        tuple(CELLS),
+        description="h2d: host to GPU. d2h: GPU to host. both: both at once. latency: of host memory, seen from the "
+        "GPU. peer: between GPUs. all_cards: between the host and all GPUs at once.",
     )
     modes: Annotated[tuple[str, ...], list_of(one_of("a transfer mode", MODES))] = Field(
-        MODES, description="By copy engine, or by a kernel."
+        MODES, description="What moves the data: the GPU's copy engine, or a kernel."
     )
     memories: Annotated[tuple[str, ...], list_of(one_of("a kind of host memory", MEMORIES))] = Field(
-        MEMORIES, description="pinned_far is pinned on the NUMA node farthest from the card."
+        MEMORIES,
+        description="The kinds of host memory. pinned_far is pinned memory on the NUMA node farthest from the GPU.",
     )
     max_size: Annotated[Size, within(64 * KIB, 16 * GIB)] = Field(
-        GIB, description="Sizes go from 4 bytes to this, by factors of 4, as far as memory allows."
+        GIB,
+        description="The largest copy, if memory allows. Sizes start at 4 bytes, and each is 4 times the one before.",
     )
     link_bandwidth: Annotated[Bandwidth | None, Auto] = Field(
-        None, description="The host link's peak each way, such as 450 GB/s. By default, PCIe's generation × lanes."
+        None,
+        description="The theoretical peak of the link to the host in one direction, such as 450 GB/s. If unset, it "
+        "follows from the PCIe generation and width.",
     )
 
 
