@@ -80,63 +80,70 @@ cluster:
 
 # Bandwidth of every region of device memory.
 memory:
-  ## In address order, or scattered (r…).
+  ## read, write and copy go through memory in address order. rread, rwrite and rcopy use a scattered order.
   # tests: [read, write, copy, rread, rwrite, rcopy]
-  ## One chunk at a time; a kernel a chunk on several streams; one kernel over all chunks.
+  ## seq: one chunk at a time. con: one kernel for each chunk, on several streams at once. dis: one kernel for all
+  ## chunks.
   # modes: [seq, con, dis]
   ## The width of each access: 1, 4, 8 and 16 bytes.
   # types: [int8, int32, uint64, int4]
-  ## tuned (searched), sb (one block), mb (SMs ÷ chunks), ab (one an SM), cb (`blocks`).
+  ## How many thread blocks to launch. tuned: the fastest choice that a search finds. sb: one block. mb: SMs ÷ chunks.
+  ## ab: one block for each SM. cb: the key `blocks`.
   # pools: [tuned]
-  ## By default 1 GiB, or 128 MiB on cpu.
+  ## The memory is measured in chunks of this size. If unset, 1 GiB, or 128 MiB on cpu.
   # chunk_size: auto
-  ## Arbitrary chunks, each as start:size.
+  ## Measure only these regions of memory, each written as start:size.
   # chunks: auto
-  ## Measure only so many, evenly spaced. By default all, or 4 on cpu.
+  ## Measure only this many chunks, evenly spaced. If unset, all chunks, or 4 on cpu.
   # max_chunks: auto
   ## The share of free memory to allocate.
   # fraction: 0.95
-  ## Allocate in pieces of at most this, where one huge allocation times the driver out.
+  ## Allocate in pieces of at most this size. Set it if the driver times out on one very large allocation.
   # slab_size: auto
-  ## Launches in a sample. By default up to 10, as many as cover 10 GiB; 1 if scattered or untuned.
+  ## Kernel launches in one sample. If unset, enough to cover 10 GiB, but at most 10. Scattered tests and pools other
+  ## than tuned use 1.
   # launches: auto
-  ## Streams of the mode con.
+  ## The number of streams in the mode con.
   # streams: 8
-  ## Blocks of the pool cb. By default, 8 an SM.
+  ## The number of blocks in the pool cb. If unset, 8 for each SM.
   # blocks: auto
-  ## Threads a block. By default 1024, or searched in the pool tuned.
+  ## Threads in each block. If unset, the pool tuned searches for the best number, and the others use 1024.
   # threads: auto
-  ## The share of those to use, in whole warps.
+  ## The share of a block's threads to use, rounded to whole warps.
   # thread_fraction: 1.0
-  ## The stride of the scattered order. By default, chosen from the chunk's length.
+  ## The stride of the scattered order, in elements. If unset, it is chosen from the chunk's length.
   # prime: auto
 
 # Caches, shared memory, strides, atomics, the five STREAM kernels, a map of the SMs, and occupancy.
 hierarchy:
-  ## bandwidth and latency sweep the size of the working set.
+  ## The tests to run. bandwidth and latency try working sets of many sizes, which shows each cache.
   # tests: [bandwidth, latency, shared, strides, atomics, stream, map, occupancy]
-  ## Of the test stream.
+  ## The number types of the test stream.
   # stream_types: [fp64, fp32]
-  ## The largest working set. By default 16 times the last cache for bandwidth, 8 for latency.
+  ## The largest working set. If unset, 16 times the size of the last-level cache for bandwidth, and 8 times for
+  ## latency.
   # max_size: auto
-  ## Sizes for each doubling; up to four times as many near a cache's end.
+  ## How many sizes to try for each doubling of the working set. Near the size of a cache, up to four times as many
+  ## are tried.
   # density: 2
-  ## Of each array of stream, strides and occupancy, where that fits.
+  ## The size of each array in stream, strides and occupancy. It is lowered if the memory is too small.
   # array_size: 2GiB
 
 # Copies between host and card, and between cards.
 transfer:
   ## Replaces sampling.precision, for the host sets the pace.
   # precision: 0.05
-  ## To the device, to the host, both at once; host memory's latency; several cards.
+  ## h2d: host to GPU. d2h: GPU to host. both: both at once. latency: of host memory, seen from the GPU. peer: between
+  ## GPUs. all_cards: between the host and all GPUs at once.
   # tests: [h2d, d2h, both, latency, peer, all_cards]
-  ## By copy engine, or by a kernel.
+  ## What moves the data: the GPU's copy engine, or a kernel.
   # modes: [engine, kernel]
-  ## pinned_far is pinned on the NUMA node farthest from the card.
+  ## The kinds of host memory. pinned_far is pinned memory on the NUMA node farthest from the GPU.
   # memories: [pinned, pageable, pinned_far]
-  ## Sizes go from 4 bytes to this, by factors of 4, as far as memory allows.
+  ## The largest copy, if memory allows. Sizes start at 4 bytes, and each is 4 times the one before.
   # max_size: 1GiB
-  ## The host link's peak each way, such as 450 GB/s. By default, PCIe's generation × lanes.
+  ## The theoretical peak of the link to the host in one direction, such as 450 GB/s. If unset, it follows from the
+  ## PCIe generation and width.
   # link_bandwidth: auto
 
 # NCCL's collectives (RCCL's on AMD) over all GPUs of a host. They need two GPUs or more.
@@ -154,26 +161,29 @@ collective:
 
 # Arithmetic peaks, the roofline and the soak.
 compute:
-  ## Multiply-adds, the tensor cores' peak, the library's matrix products, the roofline, and the soak.
+  ## fma: peak of multiply-adds. tensor: peak of the tensor cores. gemm: the vendor library's matrix product.
+  ## roofline: speed against arithmetic intensity. soak: a stress test.
   # tests: [fma, tensor, gemm, roofline, soak]
-  ## Each test takes those that it has.
+  ## The number types. Each test uses those that it supports.
   # types: [fp64, fp32, tf32, fp16, bf16, fp8, int8, int32]
   ## Rows and columns of a matrix. By default 8192 where that fits, or 2048 on cpu.
   # matrix_size: auto
-  ## library multiplies whole numbers. burst and sustained multiply normally distributed ones.
+  ## library multiplies whole numbers. burst (the first 0.1 s) and sustained (after 2 s) multiply normally distributed
+  ## numbers.
   # gemm_variants: [library, burst, sustained]
   ## The types for which gemm also searches for the fastest shape, or none.
   # search: [bf16, fp8]
-  ## The soak's length: seconds, or 30min, or 2h.
+  ## How long the stress test runs: a number of seconds, or a time such as 30min or 2h.
   # soak: 3.0
-  ## The soak stops when a card is this hot. Left at 90, an AMD card stops at its own hot spot limit.
+  ## The stress test stops when a GPU reaches this temperature. AMD GPUs report their hottest spot, so with the
+  ## default they stop at their own limit instead.
   # temperature_limit_c: 90.0
 
 # Screens for wrong results in every SM's units, and for faults in memory.
 integrity:
   ## units compares the SMs' results bit for bit. memory writes and checks test patterns.
   # tests: [units, memory]
-  ## Of each unit. A round takes about 20 ms, and has new inputs.
+  ## Rounds for each kind of unit. A round takes about 20 ms, and has new inputs.
   # rounds: 12
   ## How long zeros, and then ones, lie in memory before they are checked. 0 leaves this test out.
   # bit_fade: 0.0
@@ -184,13 +194,14 @@ launch:
   # precision: 0.05
   ## native: a compiled loop around the driver's calls. cupy: a Python loop through CuPy.
   # levels: [native, cupy]
-  ## One batch and one wait; a wait after each launch; the device's own cost behind a gate.
+  ## batch: many launches, then one wait. sync: a wait after each launch. gated: the GPU's own time for launches that
+  ## are already queued.
   # tests: [batch, sync, gated]
-  ## The host's clock, or the device's events.
+  ## How time is measured: by the host's clock, or by GPU events.
   # timers: [host, events]
-  ## Bytes of the struct passed by value; 0B is no argument.
+  ## The size of the kernel's argument, a struct passed by value. 0B means no argument.
   # arguments: [0B, 16B, 256B, 4080B]
-  ## Launches in a sample. Six samples of 1,700 give the 10,000 of p99.9.
+  ## Kernel launches in one sample. The 99.9th percentile needs 10,000 launches, which six samples of 1,700 give.
   # iterations: 1700
   ## Untimed launches before each sample.
   # warmups: 100
@@ -203,15 +214,15 @@ graph:
   # levels: [native, cupy]
   ## The captured sequences, and chains of kernels.
   # tests: [simple, linear, branched, linear_compute, branched_compute, chain]
-  ## Chains use the first.
+  ## The stream capture modes. The test chain uses only the first.
   # capture_modes: [global, thread_local, relaxed]
-  ## Of the sequences' buffers.
+  ## The element types of the buffers that the sequences copy.
   # types: [int32, float32, float64]
-  ## Of the sequences' buffers.
+  ## The sizes of those buffers.
   # sizes: [4KiB, 4MiB]
   ## Kernels in each chain.
   # chains: [1, 3, 10, 30, 100, 300, 1000]
-  ## Of each captured graph; every sample captures a new one.
+  ## How often each captured graph is launched. Every sample captures a new graph.
   # replays: 3
 
 # Many small launches, as a load for profilers.
@@ -220,9 +231,10 @@ storm:
   # precision: 0.05
   ## native: a compiled loop around the driver's calls. cupy: a Python loop through CuPy.
   # levels: [native, cupy]
-  ## Iterations grow with it; 100 makes 296,000 launches.
+  ## The length of the storm. 100 makes 296,000 kernel launches, and 10 makes a tenth of that.
   # scale: 10.0
-  ## Of all phases, in each sample or under each wrapper.
+  ## How often all phases are repeated, in each sample or under each wrapper.
   # repeats: 1
-  ## Commands to run the storm under, by name: {nsys: [nsys, profile]}. No shell reads them.
+  ## Profilers to run the storm under, each as a name and a list of words: {nsys: [nsys, profile]}. The words do not
+  ## go through a shell.
   # wrappers: {}
