@@ -31,7 +31,7 @@ FLAGS = (
     ("-c", "--chunkSize", "chunk_size", False, "1 GiB by default; a bare number is GiB"),
     ("-f", "--freeMemFraction", "fraction", False, "share of free memory to allocate (0.95)"),
     ("-g", "--blocks", "blocks", False, "blocks of the pool cb"),
-    ("-j", "--threads", "threads", False, "threads a block (1024, or searched in the pool tuned)"),
+    ("-j", "--threads", "threads", False, "threads in each block (1024, or searched in the pool tuned)"),
     ("-e", "--threadPool", "thread_fraction", False, "share of those threads to use"),
     ("-l", "--launches", "launches", False, "launches in a sample (10 for a tuned 1 GiB chunk)"),
     ("-s", "--streams", "streams", False, "streams of the mode con (8)"),
@@ -46,14 +46,18 @@ def _parser() -> argparse.ArgumentParser:
     for short, long, key, is_list, meaning in FLAGS:
         many = {"nargs": "+", "action": "extend"} if is_list else {}
         parser.add_argument(short, long, dest=key, help=meaning, **many)  # type: ignore[arg-type]
-    parser.add_argument("-d", "--device", default="auto", help="an index, UUID or PCI address, or cpu (the first)")
-    parser.add_argument("-n", "--nruns", help="take exactly so many samples (by default, until stable)")
+    parser.add_argument(
+        "-d", "--device", default="auto", help="an index, UUID, PCI address or cpu (default: the first)"
+    )
+    parser.add_argument("-n", "--nruns", help="take exactly this many samples (default: until stable)")
     parser.add_argument("-o", "--outfile", type=Path, help="write every sample to this CSV")
-    parser.add_argument("-r", "--raw", action="store_true", help="tab-separated: run, chunk, GiB/s, GiB, ms")
+    parser.add_argument(
+        "-r", "--raw", action="store_true", help="print run, chunk, GiB/s, GiB and ms as tab-separated rows"
+    )
     parser.add_argument("-i", "--inspect", action="store_true", help="print the chunks' addresses")
     parser.add_argument("-x", "--extra", action="store_true", help="print the devices and their peers, and stop")
     parser.add_argument("-v", "--version", action="version", version=f"gpuchar {__version__}")
-    parser.add_argument("--no-gate", action="store_true", help="for use under a profiler")
+    parser.add_argument("--no-gate", action="store_true", help="queue no waiting kernel; needed under a profiler")
     return parser
 
 

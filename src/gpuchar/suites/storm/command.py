@@ -30,10 +30,10 @@ def _first(wanted: Sequence[str]) -> Device:
 
 def main(arguments: list[str]) -> int:
     parser = parser_for("storm")
-    parser.add_argument("--scale", default="100", help="100, the default, makes 296,000 launches")
-    parser.add_argument("--repeats", default="1", help="of all phases")
-    parser.add_argument("--level", default="native", help="native (the default) or cupy")
-    parser.add_argument("-d", "--device", default="auto", help="an index, UUID or PCI address (the first GPU)")
+    parser.add_argument("--scale", default="100", help="the length: 100 (the default) makes 296,000 launches")
+    parser.add_argument("--repeats", default="1", help="how often to repeat all phases (default: 1)")
+    parser.add_argument("--level", default="native", help="launch from compiled code (native, the default) or cupy")
+    parser.add_argument("-d", "--device", default="auto", help="an index, UUID or PCI address (default: the first GPU)")
     options = parser.parse_args(arguments)
     storm = {"scale": options.scale, "repeats": options.repeats, "levels": options.level}
     config = resolve({"devices": options.device, "storm": storm})
