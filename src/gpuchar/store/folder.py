@@ -72,6 +72,11 @@ class RunFolder:
         """Of a merged fleet: the runs that a later run of their host has replaced, as <host>/<start>/."""
         return self.path / "history"
 
+    @property
+    def card_history(self) -> Path:
+        """Of a published fleet, in place of history/: its cards' main figures and counters in all of its runs."""
+        return self.path / "gpu-history.parquet"
+
     def earlier_runs(self) -> list["RunFolder"]:
         return [RunFolder(path.parent) for path in sorted(self.history.glob("*/*/manifest.json"))]
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,6 +18,7 @@ from gpuchar.units import MIB
 MAX_FILE_BYTES = 64 * MIB
 UNKNOWN_SIZES = {"multiprocessors": 0, "memory_bytes": 0, "free_bytes": 0}
 NODE_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"  # it names a folder
+CPU_OF = "cpu of "
 CELL_NAME = re.compile("/".join([AXIS_NAME] * len(Cell._fields)))
 
 
@@ -72,6 +73,11 @@ class Device(BaseModel):
     """Why the card could not be used. Little but its identity is then known."""
 
     @property
+    def identity(self) -> str | None:
+        """What tells this device from all others. A card that the driver has lost, or an imported one, has nothing."""
+        return CPU_OF + self.host if self.backend == "cpu" else None if self.uuid.startswith("unknown") else self.uuid
+
+    @property
     def label(self) -> str:
         return f"cpu (the host's own memory, {self.model})" if self.backend == "cpu" else f"{self.name} ({self.model})"
 
@@ -118,6 +124,11 @@ class Manifest(BaseModel):
     def _dated(cls, text: str) -> str:
         datetime.fromisoformat(text)
         return text
+
+    @property
+    def started(self) -> datetime:
+        start = datetime.fromisoformat(self.created)
+        return start.astimezone(UTC) if start.tzinfo else start.replace(tzinfo=UTC)
 
     @property
     def imported_from(self) -> list[str]:
