@@ -9,43 +9,16 @@ import json
 import re
 
 import pytest
-from helpers import DATA, ROOT, gpuchar
+from helpers import ROOT, gpuchar
 from hypothesis import given
 from hypothesis import strategies as st
+from peer_outputs import PEERS, RAW_FLAGS, figures, real, results_of
 
-from gpuchar import GpucharError, load
-from gpuchar.cli import import_
-from gpuchar.imports import o2
-from gpuchar.imports.files import read_source
+from gpuchar import GpucharError
 from gpuchar.imports.text import MAX_FILE_BYTES
 
-PEERS = DATA / "peers"
 GIB = 2**30
-RAW_FLAGS = "-r -k int4 -t read copy -b ab -f 0.06 -a 0:1 1:1 2:0.5"
 READABLE = ["nvbandwidth.txt", "nvbandwidth.json", "babelstream.txt", "babelstream.csv", "o2-rread.log", "o2-raw.tsv"]
-
-
-def real(name):
-    return (PEERS / name).read_text(encoding="utf-8")
-
-
-@pytest.fixture
-def imported(tmp_path):
-    """Imports texts into one run, and opens it."""
-
-    def into_run(*texts, options=(), exit_code=0):
-        files = [tmp_path / f"output-{n}" for n in range(len(texts))]
-        for file, text in zip(files, texts, strict=True):
-            file.write_bytes(text.encode() if isinstance(text, str) else text)
-        assert import_.main([*map(str, files), "--to", str(tmp_path / "run"), *options]) == exit_code
-        return load(tmp_path / "run")
-
-    return into_run
-
-
-def figures(run):
-    rows = run.summary[run.summary["status"] == "ok"].itertuples()
-    return {(f"{r.device}/{r.suite}/{r.test}/{r.mode}/{r.type}", r.variant, r.metric): r.median for r in rows}
 
 
 def facts(run, name):
@@ -299,7 +272,7 @@ def test_derived_failed_validation_of_babelstream(imported):
 
     run = imported(with_line("Validation failed on a[]. Average error 0.5"), exit_code=1)
     assert list(run.summary["status"]) == ["failed"]
-    assert list(stream(imported(with_line("Validation failed on sum. Error 3e-08")))) == ["copy", "mul", "add", "triad"]
+    assert len(stream(imported(with_line("Validation failed on sum. Error 3e-08")))) == 5
 
 
 # O2
@@ -358,11 +331,6 @@ def test_derived_small_chunk_far_into_the_memory(imported):
 
 
 # Forms that any file takes
-
-
-def results_of(folder, text):
-    (path := folder / "output").write_bytes(text.encode())
-    return read_source(path, o2.parse_flags(RAW_FLAGS)).results
 
 
 def each_line(form):
@@ -435,9 +403,16 @@ REFUSED = {
     "over several hosts": lambda: "Process 0 (node1): device 0: NVIDIA GB200 (00000008:01:00)\n",
     'needs its line "Precision: double"': lambda: real("babelstream.txt").replace("Precision", ""),
     "has no rate and time": lambda: cut("babelstream.txt", "8585.336"),
-    '"inf" is not a figure': lambda: real("babelstream.txt").replace("2897306.595", "inf"),
+    '"28x7" is not a figure; is the file cut': lambda: real("babelstream.txt").replace("2897306.595", "28x7"),
+    "write it with a decimal point": lambda: real("babelstream.txt").replace("2897306.595", "289,306"),
+    "cut short inside a number": lambda: cut("nvbandwidth.txt", "7.59"),
+    "stops before its first figure": lambda: cut("o2.log", "sequential"),
+    'first test: it reported "[CUDA_ERROR': lambda: cut("nvbandwidth.txt", "node17") + "[CUDA_ERROR_NO_DEVICE] none\n",
+    "McCalpin's STREAM": lambda: (
+        "Function  Best Rate MB/s  Avg time  Min time  Max time\nCopy:  800.0  0.6  0.5  0.7\n"
+    ),
+    "it holds no result of": lambda: "1 2 3 4 5 6\n2 3 4 5 6 7\n",
     "does not fit the row's size and time": lambda: real("babelstream-gib.csv").replace(",2752,", ",2.752,"),
-    "line 8: the figures of this test are cut short": lambda: cut("o2.log", "3/3"),
     "do not name their tests": lambda: real("o2-raw.tsv"),
 }
 
@@ -501,7 +476,7 @@ def test_a_measured_run_takes_no_imports():
     reference = ROOT / "results" / "reference-h100"
     before = stored_bytes(reference)
     result = gpuchar("import", PEERS / "o2.log", "--to", reference)
-    assert (result.returncode, "verified figures alone" in result.stdout) == (2, True)
+    assert (result.returncode, "only verified figures" in result.stdout) == (2, True)
     assert stored_bytes(reference) == before
 
 
@@ -511,4 +486,4 @@ def test_an_imported_run_is_rendered(imported):
     result = gpuchar("report", run.path)
     assert result.returncode == 0, result.stdout
     page = (run.path / "report" / "index.html").read_text()
-    assert "2,921 GB/s" in page and "has not verified" in page and "did not settle" not in page
+    assert "2,921 GB/s" in page and "has not verified" in page and "stayed noisy" not in page

@@ -5,11 +5,15 @@ from pathlib import Path
 
 from gpuchar.cli import parser_for
 from gpuchar.errors import EXIT_FINDING, GpucharError
-from gpuchar.imports import o2
-from gpuchar.imports.files import read_source
+from gpuchar.fields import one_of
+from gpuchar.hosts import host_list
+from gpuchar.imports import nccl_cells, o2
+from gpuchar.imports.files import Source, read_source
 from gpuchar.imports.merge import ImportedRun
-from gpuchar.imports.results import Card
+from gpuchar.imports.results import NODES, Card
 from gpuchar.imports.text import name
+from gpuchar.report import commands
+from gpuchar.store.cells import Cell
 from gpuchar.store.folder import RunFolder
 from gpuchar.store.locks import locked
 from gpuchar.terminal import say
@@ -24,19 +28,48 @@ def _device_name(text: str | None) -> str | None:
     return f"gpu{int(found[1])}" if found[1] else "cpu"
 
 
+def _collective(text: str | None) -> str | None:
+    try:
+        choose = one_of("a collective", nccl_cells.COLLECTIVES, nccl_cells.OUR_NAMES)
+        return None if text is None else choose(text.removesuffix("_perf"))
+    except ValueError as error:
+        raise GpucharError(f"--collective: {error}") from None
+
+
+def _tell(source: Source, cells: list[Cell], run: ImportedRun) -> None:
+    tools = ", ".join(dict.fromkeys(result.tool for result in source.results))
+    devices = list(dict.fromkeys(cell.device for cell in cells))
+    outcome = f"{count(len(cells), 'cell')} of {first_few(devices)}" if cells else "already in the run"
+    say(f"{source.path}: {tools}, {outcome}")
+    for result in {result.reason: result for result in source.results if result.status == "failed"}.values():
+        say(f"  {'WRONG DATA' if result.is_wrong_data else 'FAILED'}: {result.reason}")
+    if skipped := {r.reason: None for r in source.results if r.status == "skipped" and r.reason not in r.notes}:
+        say(f"  skipped: {first_few(list(skipped))}")
+    for note in dict.fromkeys(note for cell in cells for note in run.notes(cell)):
+        say(f"  note: {note}")
+    for device in devices:
+        if device.startswith(NODES):
+            say(f"  {device} stands for the hosts {host_list(run.devices[device]['uuid'].split(','))}")
+
+
 def main(arguments: list[str]) -> int:
     parser = parser_for("import")
     parser.add_argument("files", metavar="FILE", nargs="+", type=Path, help="a tool's output, up to 16 MiB")
-    parser.add_argument("--to", metavar="RUN", required=True, type=Path, help="a new folder, or an imported run")
-    parser.add_argument("--device", help="the card of files that are about one card, such as gpu3 or cpu (gpu0)")
-    parser.add_argument("--host", help="the host's name, in place of what the files say")
-    parser.add_argument("--model", help="the card's model, in place of what the files say")
-    parser.add_argument("--o2-flags", metavar='"FLAGS"', help="the command line that made O2's raw rows")
+    parser.add_argument("--to", metavar="RUN", required=True, type=Path, help="a new folder, or an earlier import")
+    parser.add_argument(
+        "--device", help="the device that was measured, such as gpu3 or cpu (default: what the file says, or gpu0)"
+    )
+    parser.add_argument("--host", help="the host's name (default: what the files say)")
+    parser.add_argument("--model", help="the GPU's model (default: what the files say)")
+    parser.add_argument(
+        "--collective", metavar="NAME", help="for nccl-tests output that does not name its test, such as all_gather"
+    )
+    parser.add_argument("--o2-flags", metavar='"FLAGS"', help="for O2's raw rows: the flags that O2 was run with")
     options = parser.parse_args(arguments)
     identity = {key: text for key in ("host", "model") if (text := name(getattr(options, key) or ""))}
     given = Card(_device_name(options.device), identity)
     flags = None if options.o2_flags is None else o2.parse_flags(options.o2_flags)
-    sources = [read_source(path, flags) for path in options.files]
+    sources = [read_source(path, flags, _collective(options.collective)) for path in options.files]
 
     folder = RunFolder(options.to.expanduser())
     if not folder.manifest.exists() and any(folder.path.glob("[!.]*")):
@@ -49,11 +82,10 @@ def main(arguments: list[str]) -> int:
         run.save()
 
     for source, cells in zip(sources, added, strict=True):
-        tools = ", ".join(dict.fromkeys(result.tool for result in source.results))
-        devices = first_few(list(dict.fromkeys(cell.device for cell in cells)))
-        outcome = f"{count(len(cells), 'cell')} of {devices}" if cells else "already in the run"
-        say(f"{source.path}: {tools}, {outcome}")
-        for status, reason in dict.fromkeys((r.status, r.reason) for r in source.results if r.status != "ok"):
-            say(f"  {'FAILED' if status == 'failed' else status}: {reason}")
-    say(f"gpuchar has not verified these figures. To render them: gpuchar report {folder.path}")
+        _tell(source, cells, run)
+    if not given.name and any(
+        result.card.name is None and not result.card.identity for s in sources for result in s.results
+    ):
+        say("Output that names no device is stored as gpu0. If it was measured on a CPU, import it with --device cpu.")
+    say(f"gpuchar has not verified these figures. To see the report: {commands.in_terminal('report', folder.path)}")
     return EXIT_FINDING if any(r.status == "failed" for source in sources for r in source.results) else 0

@@ -1,1 +1,1 @@
-"""Reading other tools' output into a run. A reader a tool turns text into results, in our units and cell names."""
+"""Reading other tools' output into a run. Each tool has a reader, which gives results in our units and cells."""

@@ -1,16 +1,16 @@
 """Adding results to an imported run, which is an ordinary stored run."""
 
-import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from gpuchar.errors import GpucharError
 from gpuchar.imports.files import Source
-from gpuchar.imports.results import Card, Result
+from gpuchar.imports.results import NODES, Card, Result
 from gpuchar.store.cells import Cell, Record, read_record, write_record
 from gpuchar.store.folder import RunFolder
 from gpuchar.store.manifest import UNKNOWN_SIZES, Device, Manifest, read_manifest, write_manifest
@@ -19,19 +19,36 @@ from gpuchar.version import __version__
 
 UNKNOWN = "unknown"
 UNKNOWN_DEVICE = {"host": UNKNOWN, "model": UNKNOWN, "uuid": UNKNOWN}
-AMD_MODEL = re.compile(r"AMD|Instinct|Radeon|FirePro|gfx\d|\bMI\d", re.IGNORECASE)
+FAR_APART = 2  # the ratio from which two figures cannot be repeats of one measurement
 
 
 def _joined(earlier: str, item: str) -> str:
     return ", ".join(dict.fromkeys([*filter(None, earlier.split(", ")), item]))
 
 
-def _variant_for(record: Record, result: Result) -> tuple[str, dict[str, str]]:
+def _is_far(record: Record, variant: str, result: Result) -> bool:
+    first = result.samples[0]
+    held = [s.value for s in record.samples.get(variant, ()) if (s.metric, s.part) == (first.metric, first.part)]
+    return bool(held) and not 1 / FAR_APART < first.value / median(held) < FAR_APART
+
+
+def _note(record: Record, *notes: str) -> None:
+    known = record.fact("import_notes").splitlines()
+    record.note(import_notes="\n".join(dict.fromkeys([*known, *notes])) or None)
+
+
+def _add_samples(record: Record, result: Result) -> None:
     """Figures of other settings never share a median: they get the variant's name with "#2"."""
     chunks = " ".join(map(str, result.chunks)) or None
     settings = {key: str(value) for key, value in {**result.settings, "chunks": chunks}.items() if value is not None}
-    names = (result.variant if n == 1 else f"{result.variant}#{n}" for n in count(1))
-    return next(n for n in names if all(record.fact(k, n) in ("", v) for k, v in settings.items())), settings
+    for variant in (result.variant if n == 1 else f"{result.variant}#{n}" for n in count(1)):
+        if all(record.fact(key, variant) in ("", value) for key, value in settings.items()):
+            if not _is_far(record, variant, result):
+                break
+            _note(record, "Some runs differ by a factor of two or more, so they are kept as separate variants (#2).")
+    record.note(variant, **settings, awaited="none")  # no precision was aimed at, so none was missed
+    record.samples.setdefault(variant, []).extend(result.samples)
+    record.figures |= {(variant, metric): figure for metric, figure in result.figures.items()}
 
 
 def _add(record: Record, result: Result, source: Source, cell: Cell) -> None:
@@ -39,15 +56,17 @@ def _add(record: Record, result: Result, source: Source, cell: Cell) -> None:
         cell=cell,
         imported_from=_joined(record.fact("imported_from"), result.tool),
         imported_digests=_joined(record.fact("imported_digests"), source.digest),
+        **result.facts,
     )
+    _note(record, *result.notes)
     if result.status == "ok":
         record.status, record.reason = "ok", ""
+        for fact in ("failure", "suspects"):
+            record.facts.pop(("", fact), None)
     elif record.status == "skipped":
         record.reason = result.reason
     if result.samples:
-        variant, settings = _variant_for(record, result)
-        record.note(variant, **settings, awaited="none")  # no precision was aimed at, so none was missed
-        record.samples.setdefault(variant, []).extend(result.samples)
+        _add_samples(record, result)
 
 
 @dataclass
@@ -69,8 +88,8 @@ class ImportedRun:
         manifest = read_manifest(folder.manifest)
         if not manifest.imported_from:
             raise GpucharError(
-                f"{path} was measured by gpuchar, and must hold verified figures alone; import into a new folder, and"
-                " set the two side by side with `gpuchar compare`"
+                f"{path} was measured by gpuchar, and may hold only verified figures; import into a new folder, then"
+                " compare the two runs"
             )
         unknown = (None, UNKNOWN, 0)
         known = {
@@ -82,11 +101,14 @@ class ImportedRun:
     def _device(self, source: Source, card: Card, given: Card) -> str:
         name = card.name or given.name or "gpu0"
         identity = {**card.identity, **given.identity}
+        if name == NODES:
+            names = (f"{NODES}{n}" for n in count(1))
+            name = next(n for n in names if self.devices.get(n, identity)["uuid"] == identity["uuid"])
         known = self.devices.setdefault(name, {})
         host = next((device["host"] for device in self.devices.values() if "host" in device), None)
         for key, value in identity.items():
             if (was := host if key == "host" else known.get(key)) not in (None, value):
-                other = "give --device for another card of this host, or " * (key == "model" and not card.name)
+                other = "give --device for another GPU of this host, or " * (key == "model" and not card.name)
                 raise GpucharError(
                     f'{source.path}: its {name} has the {key.replace("_", " ")} "{value}", and in {self.folder.path} it'
                     f' is "{was}"; {other}import it into another run'
@@ -98,34 +120,43 @@ class ImportedRun:
         if cell not in self._records:
             path = self.folder.raw(cell)
             self._records[cell] = read_record(path) if path.exists() else Record("skipped")
-            if self._records[cell].status == "failed":
+            if self._records[cell].status == "failed" and not self._records[cell].fact("imported_from"):
                 raise GpucharError(f"{path}: {self._records[cell].reason}; restore or remove it, and import again")
         return self._records[cell]
 
+    def _fail(self, cell: Cell, result: Result, source: Source) -> None:
+        """It is kept as an attempt, which no later success erases. The cell fails until a later file has figures."""
+        failure = "wrong_data" if result.is_wrong_data else "error"
+        _add(attempt := Record(), result, source, cell)
+        self._failures.append((cell, attempt.fail(failure, result.reason)))
+        _add(record := self._record(cell), replace(result, samples=()), source, cell)
+        record.fail(failure, result.reason)
+
     def add(self, source: Source, given: Card) -> list[Cell]:
         """The cells that it added to: none for a file that the run already holds."""
-        names = {result.card.name for result in source.results}
-        if given.name and None not in names and len(names) > 1:
-            raise GpucharError(f"{source.path} names its own cards; import it without --device")
+        names = {card.name for result in source.results for card in (result.card, *result.other_cards)}
+        if given.name and None not in names and (len(names) > 1 or NODES in names):
+            raise GpucharError(f"{source.path} names its own GPUs; import it without --device")
         placed = []
         for result in source.results:
             card = Card(None, result.card.identity) if given.name and len(names) == 1 else result.card
             placed.append((Cell(self._device(source, card, given), *result.point.split("/")), result))
-        held = [
-            *((cell, self._record(cell)) for cell in dict(placed)),
-            *((cell, read_record(path)) for cell, _, path in self.folder.shelved("attempts")),
-            *self._failures,
-        ]
-        done = {(c, r.status == "failed") for c, r in held if source.digest in r.fact("imported_digests")}
+            for other in result.other_cards:
+                self._device(source, other, given)
+        attempts = [*((cell, read_record(path)) for cell, _, path in self.folder.shelved("attempts")), *self._failures]
+        held = [*((cell, False, self._record(cell)) for cell in dict(placed)), *((c, True, r) for c, r in attempts)]
+        done = {(cell, is_failed) for cell, is_failed, r in held if source.digest in r.fact("imported_digests")}
         placed = [(cell, result) for cell, result in placed if (cell, result.status == "failed") not in done]
-        for cell, result in placed:
+        for cell, result in sorted(placed, key=lambda one: one[1].status == "failed"):
             self._tools[result.tool] = None
-            if result.status == "failed":  # kept as an attempt, which no later success erases
-                _add(record := Record(), result, source, cell)
-                self._failures.append((cell, record.fail("error", result.reason)))
+            if result.status == "failed":
+                self._fail(cell, result, source)
             else:
                 _add(self._record(cell), result, source, cell)
         return list(dict(placed))
+
+    def notes(self, cell: Cell) -> list[str]:
+        return self._record(cell).fact("import_notes").splitlines()
 
     def _manifest(self, cells: Sequence[Cell]) -> Manifest:
         host = next((device["host"] for device in self.devices.values() if "host" in device), UNKNOWN)
@@ -138,7 +169,7 @@ class ImportedRun:
             code={"version": __version__},
             packages={},
             host={"name": host},
-            visible_gpus=sum(device.backend != "cpu" for device in devices),
+            visible_gpus=sum(device.name.startswith("gpu") for device in devices),
             devices=tuple(sorted(devices, key=lambda device: (len(device.name), device.name))),
             config={"imported_from": list(dict.fromkeys(tools))},
             cells=tuple(dict.fromkeys([*(self.earlier.cells if self.earlier else ()), *map(str, cells)])),
@@ -158,5 +189,5 @@ class ImportedRun:
 
 
 def _as_device(name: str, known: Mapping[str, Any]) -> Device:
-    backend = "cpu" if name == "cpu" else "hip" if AMD_MODEL.search(known.get("model", "")) else "cuda"
+    backend = Card(name, known).backend
     return Device.model_validate({**UNKNOWN_DEVICE, **UNKNOWN_SIZES, **known, "name": name, "backend": backend})

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
-from gpuchar.imports.nvbandwidth import Matrix, Output, Test, json_outputs, text_outputs
-from gpuchar.imports.results import Card, Result
+from gpuchar.imports.nvbandwidth import UNNAMED, Matrix, Output, Test, json_outputs, text_outputs
+from gpuchar.imports.results import Card, Result, too_short
 from gpuchar.imports.text import Line, Unreadable
-from gpuchar.store.cells import Sample
+from gpuchar.store.cells import WHOLE_HOST, Sample
 
 VARIANT = "nvbandwidth"  # where ours is a size, which its output does not give
 MODES = {"ce": "engine", "sm": "kernel"}
@@ -70,18 +70,19 @@ def _placed(test: Test, version: tuple[int, int] | None) -> Iterator[tuple[Targe
         yield replace(target, metric="both_ways"), [[a + b if a and b else None for a, b in row] for row in pairs]
 
 
-def _check_shape(test: Test, cards: int) -> None:
+def _check_shape(test: Test, cards: int, version: tuple[int, int] | None) -> None:
+    has_three = test.name.startswith("device_to_device_bidirectional") and version and version >= (0, 6)
     rows = cards if test.name.startswith("device_to_device") else 1
     sizes = {(len(matrix), len(row)) for matrix in test.matrices for row in matrix or [[]]}
     allowed = {(rows, cards)} if test.name in TARGETS | TOTALS else {(rows, cards), (cards, cards)}
-    if sizes - allowed or len(test.matrices) not in (1, 3):
+    if sizes - allowed or len(test.matrices) not in ((3,) if has_three else (1, 3)):
         problem = f"{test.name} does not have whole matrices of {rows} × {cards} figures"
         raise Unreadable(test.line, f"{problem}; is the file cut short?")
 
 
 def _figures(test: Test, output: Output, cards: int) -> Iterator[tuple[int, str, str, Sample]]:
     """Each with its card's index, its cell and its variant."""
-    _check_shape(test, cards)
+    _check_shape(test, cards, _version(output))
     for target, matrix in _placed(test, _version(output)):
         unit, scale = ("s", 1e-9) if target.metric == "latency" else ("B/s", 1e9)
         for row, column in product(range(len(matrix)), range(cards)):
@@ -105,31 +106,39 @@ def _figures(test: Test, output: Output, cards: int) -> Iterator[tuple[int, str,
 def _results(output: Output) -> Iterator[Result]:
     widths = [len(row) for test in output.tests for matrix in test.matrices for row in matrix]
     count = len(output.cards) or max(widths, default=1)
-    cards = [Card(f"gpu{index}", output.identity | output.cards.get(index, {})) for index in range(count)]
+    identity = output.identity | {"backend": "cuda"}
+    cards = [Card(f"gpu{index}", identity | output.cards.get(index, {})) for index in range(count)]
     tool, settings = f"nvbandwidth {output.version}".strip(), {"version": output.version} if output.version else {}
     figures: dict[tuple[int, str, str], list[Sample]] = {}
+    first_line = output.tests[0].line.number if output.tests else 0
     for test in output.tests:
         if test.matrices and not test.error:
             for index, point, variant, sample in _figures(test, output, count):
                 figures.setdefault((index, point, variant), []).append(sample)
-            continue
         for card in cards:
-            result = Result(tool, card, TARGETS.get(test.name, _own_cell(test)).point, VARIANT)
+            result = Result(tool, card, TARGETS.get(test.name, _own_cell(test)).point, VARIANT, line=first_line)
             if test.error:
-                which = " (it does not say on which card)" * (count > 1)
-                yield replace(
-                    result, status="failed", reason=f"nvbandwidth reported in {test.name}{which}: {test.error}"
-                )
-            else:
-                why = "nvbandwidth waived" if test.waived else "the output ends before the figures of"
-                yield replace(result, status="skipped", reason=f"{why} {test.name}")
+                what = "found wrong data" if test.is_wrong_data else "failed"
+                which = " (it does not say on which GPU)" * (count > 1)
+                facts = {"suspects": WHOLE_HOST} if test.is_wrong_data and count > 1 else {}
+                reason = f"nvbandwidth {what} in {test.name}{which}: {test.error}"
+                yield replace(result, facts=facts).failed(reason, test.is_wrong_data)
+            elif test.has_endless_rate:
+                note = too_short(f"a copy in {test.name}")
+                yield replace(result, status="skipped", reason=note, notes=[note])
+            elif not test.matrices:
+                why = "waived" if test.waived else "does not have the test"
+                yield replace(result, status="skipped", reason=f"nvbandwidth {why} {test.name}")
     for (index, point, variant), samples in figures.items():
         if point.startswith("transfer/both/"):
             ways = ([s.value for s in samples if s.metric == metric] for metric in ("to_device", "to_host"))
             samples = [*(Sample("bandwidth", sum(pair), "B/s") for pair in zip(*ways, strict=False)), *samples]
-        yield Result(tool, cards[index], point, variant, samples, settings)
+        yield Result(tool, cards[index], point, variant, samples, settings, line=first_line)
 
 
 def read(lines: Sequence[Line]) -> Iterator[Result]:
-    for output in (*json_outputs(lines), *text_outputs(lines)):
+    of_json, of_text = list(json_outputs(lines)), text_outputs(lines)
+    if of_json and [test.name for test in of_text[0].tests] == [UNNAMED]:  # the JSON names its cards
+        of_json[0].tests += of_text.pop(0).tests
+    for output in (*of_json, *of_text):
         yield from _results(output)

@@ -1,6 +1,7 @@
 """The log and the raw rows (-r) of O2's GPU benchmark. Its "GB" is 2³⁰ bytes, read plus written."""
 
 import argparse
+import math
 import re
 import shlex
 from collections.abc import Iterator, Sequence
@@ -10,8 +11,8 @@ from typing import NoReturn
 
 from gpuchar.errors import GpucharError
 from gpuchar.fields import one_of
-from gpuchar.imports.results import Card, Result
-from gpuchar.imports.text import Line, Unreadable, name
+from gpuchar.imports.results import Card, Result, too_short
+from gpuchar.imports.text import ENDLESS, Line, Unreadable, how_it_ended, name
 from gpuchar.store.cells import Chunk, Sample, bandwidth
 from gpuchar.units import GIB, count
 
@@ -81,6 +82,11 @@ class _Pass:
     samples: list[Sample] = field(default_factory=list)
     total: Sample | None = None
     expected_chunks: int = 0
+    rest: list[Line] = field(default_factory=list)
+    """The log's lines from here to the next pass."""
+    is_closed: bool = True
+    """Whether the log goes on to the next pass, or says "done"."""
+    has_endless_rate: bool = False
 
     def add_chunk(self, line: Line, chunk: Chunk, rate: float) -> None:
         if len(self.chunks) == MAX_CHUNKS:
@@ -93,25 +99,27 @@ class _Pass:
 
     def result(self) -> Result:
         chunk_type, test, mode, pool = self.series
-        if len(self.chunks) < self.expected_chunks or not (self.chunks or self.total):
-            raise Unreadable(self.line, "the figures of this test are cut short; remove it from the file")
+        result = Result(TOOL, self.card, f"memory/{test}/{mode}/{chunk_type}", pool, line=self.line.number)
+        is_whole = self.total or (self.chunks and (mode == "seq" or self.is_closed))
+        if self.has_endless_rate:
+            return replace(result, status="skipped", reason=too_short("a chunk"), notes=[too_short("a chunk")])
+        if len(self.chunks) < self.expected_chunks or not is_whole:
+            return result.failed(f"O2 did not finish {test} in mode {mode}: {how_it_ended(self.rest)}")
         total = self.total
         if mode == "seq":
             total = bandwidth(sum(s.size_bytes or 0 for s in self.samples), sum(s.elapsed_s or 0 for s in self.samples))
-        result = Result(
-            TOOL,
-            self.card,
-            f"memory/{test}/{mode}/{chunk_type}",
-            pool,
-            [total, *self.samples] if total else self.samples,
-            self.settings | {"launches": self.launches},
-            self.chunks,
-        )
+        samples, settings = [total, *self.samples] if total else self.samples, {"launches": self.launches}
+        result = replace(result, samples=samples, settings=self.settings | settings, chunks=self.chunks)
         return result if total else replace(result, status="skipped", reason=NO_TOTAL)
 
 
 def _read_figure(line: Line, now: _Pass) -> None:
-    """Its "total throughput" adds up rates that were not simultaneous, far above the pins' limit, and is left out."""
+    """Its "total throughput" adds up rates that were not simultaneous, exceeds the memory's peak, and is left out."""
+    now.rest.append(line)
+    now.is_closed |= bool(line.match(r"\W*done$"))
+    now.has_endless_rate |= bool(line.search(r"\b(inf|nan) GB/s"))
+    if now.has_endless_rate:
+        return
     if found := line.search(r"(blocks) per kernel: (\d+)|(threads) per block: (\d+)"):
         now.settings[(found[1] or found[3]).lower()] = int(found[2] or found[4])
     elif found := line.search(r"\b(\d{1,9})/(\d{1,9}): \[(\S+?)(?<!e)-(\S+)\) (\S+) GB/s ?\((\S+) s\)"):
@@ -136,15 +144,17 @@ def _log_passes(lines: Sequence[Line]) -> Iterator[_Pass]:
         if found := line.search(rf"\b(sequential|concurrent|distributed) {tests} ({'|'.join(POOLS)}) block\(s\)"):
             if not chunk_type:
                 raise Unreadable(line, 'O2\'s log needs its line "… benchmark with … kernel launches" above this one')
-            yield from filter(None, [now])
+            if now:
+                yield replace(now, is_closed=True)
             mode, test, pool = found[1][:3].lower(), "r" * bool(found[2]) + found[3].lower(), POOLS[found[4].lower()]
-            now = _Pass(line, card, (chunk_type, test, mode, pool), launches)
+            now = _Pass(line, card, (chunk_type, test, mode, pool), launches, is_closed=False)
         elif found := line.search(rf"\b(\w+) {tests} benchmark with \d+ runs and (\d{{1,9}}) kernel"):
             if not (chunk_type := (TYPES | OLD_TYPES).get(found[1].lower(), "")):
                 raise Unreadable(line, f'"{name(found[1])}" is not one of O2\'s types')
             launches = int(line.positive(found[4]))
         elif found := line.match(r"\S* ?Running on: (.+)"):
-            card = Card(identity={"model": name(found[1])})
+            yield from filter(None, [now])
+            card, now = Card(identity={"model": name(found[1])}), None
         elif now:
             _read_figure(line, now)
     yield from filter(None, [now])
@@ -153,21 +163,28 @@ def _log_passes(lines: Sequence[Line]) -> Iterator[_Pass]:
 def _raw_series(lines: Sequence[Line]) -> list[list[list[tuple[Line, float, float, int]]]]:
     """Each series of passes; each pass's rows, as rate, size and launches. A series starts at run 0, chunk 0."""
     series: list[list[list[tuple[Line, float, float, int]]]] = []
+    is_announced = any(line.match("Started benchmark with pid") for line in lines)
     for line in lines:
         fields = [*filter(None, line.fields())]
         numbers = sum(bool(re.fullmatch(r"[\d.,]+([eE][+-]?\d+)?", field)) for field in fields)
-        if numbers < max(3, len(fields) - 1):
+        is_first = len(fields) == 5 and fields[0] == fields[1] == "0"
+        if numbers < max(3, len(fields) - 1) or not (series or is_first or is_announced):
             continue
         if len(fields) != 5:
-            raise Unreadable(line, f"{len(fields)} fields, and O2's raw rows have 5: run, chunk, GiB/s, GiB, ms")
-        run, chunk, (rate, size, elapsed_ms) = *map(line.value, fields[:2]), map(line.positive, fields[2:])
+            problem = f"{len(fields)} fields, and O2's raw rows have 5: run, chunk, GiB/s, GiB, ms"
+            raise Unreadable(line, f"{problem}; is the file cut short?")
+        run, chunk, size = *map(line.value, fields[:2]), line.positive(fields[3])
         if run == chunk == 0:
             series.append([])
         if series and chunk == 0:
             series[-1].append([])
         if not series or (run, chunk) != (len(series[-1]) - 1, len(series[-1][-1])):
             raise Unreadable(line, "the raw row's run and chunk do not follow those above; rows are missing or sorted")
-        launches = rate * elapsed_ms / 1e3 / size
+        if ENDLESS.fullmatch(fields[2]):
+            series[-1][-1].append((line, math.inf, size, 1))
+            continue
+        rate = line.positive(fields[2])
+        launches = rate * line.positive(fields[4]) / 1e3 / size
         if not round(launches) or abs(launches / round(launches) - 1) > ROUNDING:
             raise Unreadable(line, "the raw row's rate does not fit its size and time; is it edited or cut short?")
         series[-1][-1].append((line, rate * GIB, size, round(launches)))
@@ -185,7 +202,7 @@ def _raw_passes(lines: Sequence[Line], flags: Flags | None) -> Iterator[_Pass]:
         raise Unreadable(
             first,
             f"the raw rows hold {count(len(found), 'test')}, and --o2-flags makes {len(flags.series)} (types × tests ×"
-            " modes × pools, with O2's defaults); give -k, -t, -m and -b as O2 had them",
+            " modes × pools, with O2's defaults); either the file is cut short, or O2 had other -k, -t, -m and -b",
         )
     chunks = max(len(rows) for passes in found for rows in passes)
     for series, passes in zip(flags.series, found, strict=True):
@@ -196,7 +213,9 @@ def _raw_passes(lines: Sequence[Line], flags: Flags | None) -> Iterator[_Pass]:
                 problem = f"--o2-flags makes this a test in mode {mode} of {count(expected, 'row')}, not {len(rows)}"
                 raise Unreadable(line, f"{problem}; check -m and -a, and that the file is whole")
             now = _Pass(line, Card(flags.device), series, launches)
-            if mode == "dis":
+            if any(math.isinf(row[1]) for row in rows):
+                now.has_endless_rate = True
+            elif mode == "dis":
                 now.total = bandwidth(moved := max(1, _bytes(size) * launches), moved / rate)
             else:
                 sizes = [_bytes(row[2]) for row in rows]

@@ -1,10 +1,16 @@
 """What a reader finds in a tool's output."""
 
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 from gpuchar.store.cells import Chunk, Sample, Status
+from gpuchar.store.figures import Figure
+
+NODES = "nodes"  # several hosts that ran one collective. They are stored as one device: nodes1, nodes2 and so on
+AMD_MODEL = re.compile(r"AMD|Instinct|Radeon|FirePro|gfx\d|\bMI\d", re.IGNORECASE)
+NVIDIA_MODEL = re.compile(r"NVIDIA|Tesla|GeForce|Quadro|TITAN|[GR]TX|\bG?[ABHPV][1-8]00\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -15,6 +21,18 @@ class Card:
     """Such as gpu3."""
     identity: Mapping[str, Any] = field(default_factory=dict)
     """Fields of the manifest's `Device`."""
+
+    @property
+    def is_amd(self) -> bool:
+        return bool(AMD_MODEL.search(self.identity.get("model", "")))
+
+    @property
+    def backend(self) -> str:
+        """No vendor is assumed that the output does not name."""
+        if self.name == "cpu":
+            return "cpu"
+        is_nvidia = NVIDIA_MODEL.search(self.identity.get("model", ""))
+        return "hip" if self.is_amd else "cuda" if is_nvidia else str(self.identity.get("backend", "unknown"))
 
 
 @dataclass(frozen=True)
@@ -33,3 +51,22 @@ class Result:
     chunks: Sequence[Chunk] = ()
     status: Status = "ok"
     reason: str = ""
+    is_wrong_data: bool = False
+    """Whether it failed because the tool found wrong values."""
+    notes: Sequence[str] = ()
+    """Sentences about what the user should know, but is no fault."""
+    line: int = field(default=0, compare=False)
+    """Where it stands in the file."""
+    facts: Mapping[str, object] = field(default_factory=dict)
+    """Of the whole cell."""
+    figures: Mapping[str, Figure] = field(default_factory=dict)
+    """By metric, for cells that format 1 did not have."""
+    other_cards: Sequence[Card] = ()
+    """Those that took part."""
+
+    def failed(self, reason: str, is_wrong_data: bool = False) -> Self:
+        return replace(self, status="failed", reason=reason, is_wrong_data=is_wrong_data)
+
+
+def too_short(what: str) -> str:
+    return f"The time of {what} was too short to measure, so it has no figure; run the tool with a larger size."

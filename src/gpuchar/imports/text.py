@@ -3,6 +3,7 @@
 import csv
 import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,14 +14,22 @@ MAX_FILE_BYTES = 16 * MIB
 MAX_LINE_LENGTH = 4096  # only nvbandwidth's JSON is looked for in longer lines
 MAX_NAME_LENGTH = 200
 LARGEST_NUMBER = 1e18
+CUT_OR_EDITED = "is the file cut short or edited?"
 
 COLOURS = re.compile(r"(?:\x1b|\^\[)?\[[0-9;]{1,8}m")  # a paste may lose the escape character itself
 # Each of these starts a line of a tool's, so what stands before it is a time stamp, a task's label or a quote mark.
 LINE_STARTS = re.compile(
     r'"nvbandwidth"\s*:|nvbandwidth Version:|Running \w+_\w+\.|Implementation:|Function\s+[KMGT]i?B|function,num_times'
-    r"|Started benchmark with pid",
+    r"|Started benchmark with pid|#\s*(nccl-tests version|nThreads?\b|Using devices|size\s+count\s+type)",
     re.IGNORECASE,
 )
+MPI_TAG = re.compile(r"\[[\w.-]{1,64},(\d{1,6})\]<std(?:out|err)>: ?")  # Open MPI's, which may also stand inside a line
+TASK_LABEL = re.compile(r"\s*(?:(\d{1,6}):|\[(\d{1,6})\]) ")  # of srun, and of MPICH and Intel MPI
+CRASH = (
+    r"segmentation fault|core dumped|bus error|\baborted\b|\bkilled\b|terminate called|\*\*\* .*cancelled"
+    r"|(srun|slurmstepd): error|exited on signal|\b(cuda|hip) ?(error|failure)|\berror: "
+)
+ENDLESS = re.compile(r"[+-]?(inf(inity)?|nan)|\*{3,}", re.IGNORECASE)  # a size over a time of zero; Fortran has stars
 NUMBER = re.compile(r"[+]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 # 1,234 alone could be either, and is a decimal only beside a number that cannot be anything else.
 THOUSANDS = re.compile(r"\d{1,3}(,\d{3})+\.\d+|\d{1,3}([,.\s]\d{3}){2,}")
@@ -37,6 +46,8 @@ class Unreadable(Exception):
 class Line(NamedTuple):
     number: int
     text: str
+    is_open: bool = False
+    """Whether the file ends here without a line break, so that the line may be cut."""
 
     def match(self, pattern: str) -> re.Match[str] | None:
         """From the line's start, in any letter case. A space in the pattern stands for any run of white space."""
@@ -61,9 +72,9 @@ class Line(NamedTuple):
         elif "," in text and any(map(DECIMAL_COMMA.fullmatch, [text, *self.fields()])):
             text = text.replace(",", ".")
         if not NUMBER.fullmatch(text) or not math.isfinite(number := float(text)) or number > LARGEST_NUMBER:
-            raise Unreadable(
-                self, f'"{name(text)}" is not a figure; write it with a decimal point, and no thousands separator'
-            )
+            is_ambiguous = re.fullmatch(r"\d[\d.]*[,'][\d.,']+", text)
+            advice = "write it with a decimal point, and no thousands separator" if is_ambiguous else CUT_OR_EDITED
+            raise Unreadable(self, f'"{name(text)}" is not a figure; {advice}')
         return number
 
     def positive(self, word: object) -> float:
@@ -75,6 +86,20 @@ class Line(NamedTuple):
 def name(text: object) -> str:
     """One short, printable line."""
     return " ".join("".join(c if c.isprintable() else " " for c in str(text)[:MAX_NAME_LENGTH]).split())
+
+
+def how_it_ended(after: Sequence[Line]) -> str:
+    """For a test that gave no figures. `after` are the lines that follow its start."""
+    crash = next((line for line in after if line.search(CRASH)), None)
+    return f'it stopped with "{name(crash.text)}"' if crash else "the output stops there"
+
+
+def _by_task(lines: list[str]) -> list[int]:
+    """The lines' indices. Where several tasks of a job each ran the tool, their lines are mixed, and are sorted out."""
+    labels = (MPI_TAG.match(line) or TASK_LABEL.match(line) for line in lines)
+    tasks = [int(label[label.lastindex or 0]) if label else -1 for label in labels]
+    printing = {task for task, line in zip(tasks, lines, strict=True) if task >= 0 and LINE_STARTS.search(line)}
+    return sorted(range(len(lines)), key=lambda index: tasks[index] * (len(printing) > 1))
 
 
 def _without_prefix(lines: list[str]) -> list[str]:
@@ -93,5 +118,8 @@ def read_lines(path: Path) -> list[Line]:
         data = file.read(MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
         raise GpucharError(f"{path} is above the limit of 16 MiB; cut out the tool's output, or split the file")
-    lines = _without_prefix(COLOURS.sub("", data.decode("utf-8-sig", errors="replace")).splitlines())
-    return [Line(number, text.strip()) for number, text in enumerate(lines, start=1) if text.strip(" \t\xa0,;")]
+    whole = COLOURS.sub("", data.decode("utf-8-sig", errors="replace"))
+    labelled = whole.splitlines()
+    lines = _without_prefix([MPI_TAG.sub("", line) for line in labelled])
+    open_index = -1 if whole.endswith(("\n", "\r")) else len(lines) - 1
+    return [Line(i + 1, lines[i].strip(), i == open_index) for i in _by_task(labelled) if lines[i].strip(" \t\xa0,;")]
