@@ -18,15 +18,40 @@ def parse_waiver(value: object) -> str:
 class Sampling(Section):
     """When a cell has been sampled enough."""
 
-    min_samples: int = Field(6, ge=1, le=100_000, description="Samples always taken. Six give a 95% interval.")
-    max_samples: int = Field(200, ge=1, le=100_000, description="Samples after which a noisy figure is given up.")
-    precision: float = Field(0.005, gt=0, lt=1, description="Target for the median's interval: 0.005 is ±0.5%.")
-    budget_s: float = Field(1.5, ge=0, description="Seconds of sampling after which a cell stops at min_samples.")
+    min_samples: int = Field(
+        6,
+        ge=1,
+        le=100_000,
+        description="The fewest samples of a figure. Six are needed for a 95% confidence interval of the median.",
+    )
+    max_samples: int = Field(
+        200,
+        ge=1,
+        le=100_000,
+        description="The most samples of a figure. If it has not reached the precision by then, it is flagged as "
+        "noisy.",
+    )
+    precision: float = Field(
+        0.005,
+        gt=0,
+        lt=1,
+        description="Sampling stops when the median's 95% confidence interval is this narrow. 0.005 means ±0.5%.",
+    )
+    budget_s: float = Field(
+        1.5, ge=0, description="After this many seconds, a cell stops sampling as soon as it has min_samples."
+    )
     processes: int = Field(
-        1, ge=1, le=50, description="Measure each cell in so many processes, spread over the run, to learn its noise."
+        1,
+        ge=1,
+        le=50,
+        description="Measure each cell this many times, each in a new process, to learn how much it varies.",
     )
     timeout_s: float = Field(180, gt=0, le=1e6, description="Seconds after which a cell counts as hung and is killed.")
-    gate: bool = Field(True, description="Queue short work behind a gate. Turn it off under a profiler.")
+    gate: bool = Field(
+        True,
+        description="Queue short work behind a waiting kernel, so that Python's speed does not affect the time. Turn "
+        "it off under a profiler.",
+    )
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -45,7 +70,9 @@ class Limits(Section):
     """Theoretical peaks, for a device that reports wrong ones or none."""
 
     memory_bandwidth: Annotated[Bandwidth | None, Auto] = Field(
-        None, description='In B/s, or with a unit: "3352 GB/s". By default, memory clock × bus width.'
+        None,
+        description='The theoretical memory bandwidth, in B/s or with a unit: "3352 GB/s". If unset, it follows from '
+        "the memory clock and the bus width.",
     )
 
 
@@ -53,19 +80,21 @@ class Health(Section):
     """What the verdict expects and what it lets pass."""
 
     expect_cards: Annotated[Annotated[int, Field(ge=1)] | None, Auto] = Field(
-        None, description="GPUs that a host must show."
+        None, description="The number of GPUs that each host must have."
     )
     expect_model: Annotated[str | None, Auto] = Field(
-        None, description="Text that each GPU's name must hold, such as H100."
+        None, description="Text that each GPU's name must contain, such as H100."
     )
     waive: Annotated[Annotated[tuple[str, ...], list_of(parse_waiver)] | None, Auto] = Field(
-        None, description="Findings that are shown but do not count, by code."
+        None, description="Codes of findings to accept. They are still shown, but do not fail the run."
     )
     power_limit_w: Annotated[Annotated[float, Field(gt=0)] | None, Auto] = Field(
         None, description="The power limit that the site has set on purpose, in watts. By default, the card's own."
     )
     baseline: Annotated[str | None, Auto] = Field(
-        None, description="The folder of a known-good run of the same model, which every card must keep up with."
+        None,
+        description="The folder of a good run of the same GPU model. A GPU that is slower than this baseline gets a "
+        "finding.",
     )
     thresholds: Annotated[str | None, Auto] = Field(
         None,

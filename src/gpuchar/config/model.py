@@ -47,7 +47,9 @@ class Config(Section):
     known: ClassVar[Mapping[str, Suite]]
     """Every suite that has a section here."""
 
-    run: Annotated[str, BeforeValidator(_run_name)] = Field("default", description="The folder in results/.")
+    run: Annotated[str, BeforeValidator(_run_name)] = Field(
+        "default", description="The run's name, which is also its folder in results/."
+    )
     preset: Annotated[str, BeforeValidator(parse_preset)] = Field(
         "standard", description="quick, standard or full. A key that you set overrides the preset."
     )
@@ -58,7 +60,7 @@ class Config(Section):
     plugins: Annotated[Annotated[tuple[str, ...], BeforeValidator(plugin_files)] | None, Auto] = Field(
         None, description="Python files, each of which adds a suite of your own."
     )
-    seed: int = Field(1, ge=0, lt=2**32, description="Seeds every data pattern.")
+    seed: int = Field(1, ge=0, lt=2**32, description="The random seed of all test data.")
     sampling: Sampling = Field(default_factory=Sampling)
     limits: Limits = Field(default_factory=Limits)
     health: Health = Field(default_factory=Health)

@@ -12,7 +12,13 @@ LEVELS = ("native", "cupy")
 class HostPacedSettings(Section):
     """The settings of a suite whose figures depend on the host, which is noisier than a card's memory."""
 
-    precision: float = Field(0.05, gt=0, lt=1, description="Replaces sampling.precision, for the host sets the pace.")
+    precision: float = Field(
+        0.05,
+        gt=0,
+        lt=1,
+        description="Replaces sampling.precision in this suite. It is wider, because these figures depend on the host"
+        " and are noisier.",
+    )
 
 
 class RuntimeCallSettings(HostPacedSettings):
