@@ -1,7 +1,7 @@
 # Every key, with its default. Remove the # before a key to set it; a key that is set overrides the preset.
 # docs/config-keys.md has what each preset changes. Sizes: 512m, 1 GiB, 1GB (decimal), or a bare number of GiB.
 
-## The folder in results/.
+## The run's name, which is also its folder in results/.
 run: default
 ## quick, standard or full. A key that you set overrides the preset.
 preset: standard
@@ -11,42 +11,44 @@ devices: auto
 # suites: [memory, hierarchy, transfer, collective, compute, integrity, launch, graph, storm]
 ## Python files, each of which adds a suite of your own.
 # plugins: auto
-## Seeds every data pattern.
+## The random seed of all test data.
 # seed: 1
 
 # When a cell has been sampled enough.
 sampling:
-  ## Samples always taken. Six give a 95% interval.
+  ## The fewest samples of a figure. Six are needed for a 95% confidence interval of the median.
   # min_samples: 6
-  ## Samples after which a noisy figure is given up.
+  ## The most samples of a figure. If it has not reached the precision by then, it is flagged as noisy.
   # max_samples: 200
-  ## Target for the median's interval: 0.005 is ±0.5%.
+  ## Sampling stops when the median's 95% confidence interval is this narrow. 0.005 means ±0.5%.
   # precision: 0.005
-  ## Seconds of sampling after which a cell stops at min_samples.
+  ## After this many seconds, a cell stops sampling as soon as it has min_samples.
   # budget_s: 1.5
-  ## Measure each cell in so many processes, spread over the run, to learn its noise.
+  ## Measure each cell this many times, each in a new process, to learn how much it varies.
   # processes: 1
   ## Seconds after which a cell counts as hung and is killed.
   # timeout_s: 180.0
-  ## Queue short work behind a gate. Turn it off under a profiler.
+  ## Queue short work behind a waiting kernel, so that Python's speed does not affect the time. Turn it off under a
+  ## profiler.
   # gate: true
 
 # Theoretical peaks, for a device that reports wrong ones or none.
 limits:
-  ## In B/s, or with a unit: "3352 GB/s". By default, memory clock × bus width.
+  ## The theoretical memory bandwidth, in B/s or with a unit: "3352 GB/s". If unset, it follows from the memory clock
+  ## and the bus width.
   # memory_bandwidth: auto
 
 # What the verdict expects and what it lets pass.
 health:
-  ## GPUs that a host must show.
+  ## The number of GPUs that each host must have.
   # expect_cards: auto
-  ## Text that each GPU's name must hold, such as H100.
+  ## Text that each GPU's name must contain, such as H100.
   # expect_model: auto
-  ## Findings that are shown but do not count, by code.
+  ## Codes of findings to accept. They are still shown, but do not fail the run.
   # waive: auto
   ## The power limit that the site has set on purpose, in watts. By default, the card's own.
   # power_limit_w: auto
-  ## The folder of a known-good run of the same model, which every card must keep up with.
+  ## The folder of a good run of the same GPU model. A GPU that is slower than this baseline gets a finding.
   # baseline: auto
   ## A thresholds file (see verdict.md). It is copied into the run, whose report gets an acceptance sheet.
   # thresholds: auto
@@ -131,7 +133,7 @@ hierarchy:
 
 # Copies between host and card, and between cards.
 transfer:
-  ## Replaces sampling.precision, for the host sets the pace.
+  ## Replaces sampling.precision in this suite. It is wider, because these figures depend on the host and are noisier.
   # precision: 0.05
   ## h2d: host to GPU. d2h: GPU to host. both: both at once. latency: of host memory, seen from the GPU. peer: between
   ## GPUs. all_cards: between the host and all GPUs at once.
@@ -148,7 +150,7 @@ transfer:
 
 # NCCL's collectives (RCCL's on AMD) over all GPUs of a host. They need two GPUs or more.
 collective:
-  ## Replaces sampling.precision, for the host sets the pace.
+  ## Replaces sampling.precision in this suite. It is wider, because these figures depend on the host and are noisier.
   # precision: 0.05
   ## In send_receive, each GPU sends to the next one and receives from the one before it.
   # tests: [all_reduce, all_gather, reduce_scatter, broadcast, all_to_all, send_receive]
@@ -190,7 +192,7 @@ integrity:
 
 # The cost of launching an empty kernel.
 launch:
-  ## Replaces sampling.precision, for the host sets the pace.
+  ## Replaces sampling.precision in this suite. It is wider, because these figures depend on the host and are noisier.
   # precision: 0.05
   ## native: a compiled loop around the driver's calls. cupy: a Python loop through CuPy.
   # levels: [native, cupy]
@@ -208,7 +210,7 @@ launch:
 
 # Stream capture and graph replay.
 graph:
-  ## Replaces sampling.precision, for the host sets the pace.
+  ## Replaces sampling.precision in this suite. It is wider, because these figures depend on the host and are noisier.
   # precision: 0.05
   ## native: a compiled loop around the driver's calls. cupy: a Python loop through CuPy.
   # levels: [native, cupy]
@@ -227,7 +229,7 @@ graph:
 
 # Many small launches, as a load for profilers.
 storm:
-  ## Replaces sampling.precision, for the host sets the pace.
+  ## Replaces sampling.precision in this suite. It is wider, because these figures depend on the host and are noisier.
   # precision: 0.05
   ## native: a compiled loop around the driver's calls. cupy: a Python loop through CuPy.
   # levels: [native, cupy]
