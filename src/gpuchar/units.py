@@ -116,6 +116,12 @@ def show(value: float | None, unit: str) -> str:
     return f"{show_number(value / scale)} {name}".strip()
 
 
+def show_range(low: float, high: float, unit: str) -> str:
+    """3,197 to 3,248 GB/s."""
+    first, last = show(low, unit), show(high, unit)
+    return last if first == last else f"{first.removesuffix(' ' + last.partition(' ')[2])} to {last}"
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "s")
 

@@ -33,14 +33,18 @@ def test_a_notebook_shows_figures(tmp_path, capsys, name):
     outputs = outputs_of(path)
     expected = "text/html" if name == "fleet" else "image/png"  # that fleet has too few cards for a plot
     assert any(expected in output for output in outputs)
-    empty = sum("Not measured in this run" in output.get("text/html", "") for output in outputs)
+    empty = sum("did not include this test" in output.get("text/html", "") for output in outputs)
     assert empty == NOT_IN_FORMAT_1.get(name, 0)
 
 
 @pytest.mark.parametrize(
     ("suite", "points", "shown"),
     [
-        ("integrity", ["units/all/all", "memory/all/all"], ["in 14 kinds of unit", "4 of 4", "Memory patterns"]),
+        (
+            "integrity",
+            ["units/all/all", "memory/all/all"],
+            ["in 14 kinds of execution unit", "4 of 4", "Memory patterns"],
+        ),
         ("hierarchy", ["map/all/all", "occupancy/all/all"], ["L2 latency of each SM", "Read bandwidth by occupancy"]),
         (
             "compute",

@@ -13,12 +13,18 @@ from gpuchar.suite.results import Headline, best, where, with_axes
 from gpuchar.units import show
 
 MOST_BARS = 40
-WITH_UNITS = {"Median": "median", "95% interval from": "ci_low", "to": "ci_high", "Limit": "limit"}
+WITH_UNITS = {"Median": "median", "95% interval from": "ci_low", "to": "ci_high", "Peak": "limit"}
 
 
 def headlines(run: Run) -> list[Headline]:
-    metrics = judged(run.summary)[["suite", "metric"]].drop_duplicates().to_numpy()
-    return [line for suite, metric in metrics for line in best(f"{suite} {metric}", run, metric=metric)]
+    metrics = judged(run.summary)[["suite", "metric", "unit"]].drop_duplicates()
+    labels = (metrics["suite"] + " " + metrics["metric"]).astype(str)
+    labels = labels.mask(labels.duplicated(keep=False), labels + " in " + metrics["unit"])
+    return [
+        line
+        for label, row in zip(labels, metrics.itertuples(), strict=True)
+        for line in best(label, run, metric=row.metric, unit=row.unit)
+    ]
 
 
 def describe(run: Run) -> Iterator[str]:
@@ -41,7 +47,7 @@ def on_the_roofline(run: Run) -> Iterator[Block]:
     points = with_axes(where(run.measured, unit="FLOP/s"), "intensity", "arithmetic")
     roofs = with_axes(run.of_suite(None).measured, "intensity", "roofline")
     if points.empty:
-        yield "No kernel of this suite states both."
+        yield "No kernel of this suite states both its bytes and its operations."
     for arithmetic, rows in points.groupby("arithmetic", sort=False):
         if (roof := where(roofs, roofline=arithmetic)).empty:
             yield f"This run has no roofline in {arithmetic}. The default suites and preset measure fp32 and fp64."
@@ -51,11 +57,11 @@ def on_the_roofline(run: Run) -> Iterator[Block]:
             reach = min(peak, row.intensity * bandwidth)
             bound = f"memory ({show(bandwidth, 'B/s')})" if reach < peak else f"arithmetic ({show(peak, 'FLOP/s')})"
             yield (
-                f"At {row.intensity:.3g} operations a byte, {metric_name(row)} is bound by {bound}."
-                f" It reaches {row.median / reach:.0%} of this card's measured roofline."
+                f"At {row.intensity:.3g} operations per byte, {metric_name(row)} is bound by {bound}."
+                f" It reaches {row.median / reach:.0%} of this GPU's measured roofline."
             )
         both, unit = theme.scaled(pd.concat([roof.assign(line="measured roofline"), rows]))
-        figure, axes = theme.panel(f"On the {arithmetic} roofline", "operations a byte", f"rate ({unit})")
+        figure, axes = theme.panel(f"On the {arithmetic} roofline", "operations per byte", f"rate ({unit})")
         theme.curves(axes, both[: len(roof)], "intensity", "line")
         corners = np.sort([both["intensity"].min(), peak / bandwidth, both["intensity"].max()])
         heights = np.minimum(1, corners * bandwidth / peak) * both["median"][: len(roof)].max()

@@ -12,8 +12,10 @@ from traitlets.config import Config
 
 from gpuchar.paths import WORKFLOW, python_environment
 from gpuchar.registry import shipped
+from gpuchar.report.examples import needs_a_gpu, short_text
 from gpuchar.store.atomic import write_atomically
 from gpuchar.store.folder import RunFolder
+from gpuchar.store.manifest import read_manifest
 from gpuchar.terminal import say
 
 
@@ -35,7 +37,10 @@ class _KernelManager(AsyncKernelManager):
 def execute(name: str, folder: RunFolder) -> None:
     """The executed notebook holds no path but "..", so it still runs after the run's folder has moved."""
     say(f"Rendering {name}")
-    if name in ("overview", "fleet", *shipped()):
+    if needs_a_gpu(read_manifest(folder.manifest), name):
+        text = nbformat.v4.new_markdown_cell(short_text(name), id=name)
+        write_atomically(folder.notebook(name), nbformat.writes(nbformat.v4.new_notebook(cells=[text])))
+    elif name in ("overview", "fleet", *shipped()):
         execute_to(folder.notebook(name), name, {"run_folder": ".."})
     else:
         execute_to(folder.notebook(name), "suite", {"run_folder": "..", "suite": name})
@@ -50,7 +55,7 @@ def execute_to(target: Path, name: str, parameters: dict[str, object]) -> None:
             WORKFLOW / "notebooks" / f"{name}.ipynb",
             None,
             parameters=parameters,
-            cwd=target.parent.resolve(),
+            resources={"metadata": {"path": str(target.parent.resolve())}},  # `cwd` would move all our threads
             progress_bar=False,
             shutdown_kernel="immediate",
             kernel_manager_class=_KernelManager,

@@ -1,27 +1,42 @@
-"""An executed notebook as one self-contained page: no code and no request."""
+"""An executed notebook as one self-contained page: no code and no request.
+
+An output's metadata may have these marks, under the key "gpuchar":
+
+ids     link targets; the first output that has an id keeps it
+fold    a device's name: neighbouring outputs with the same name fold away under the first of them
+unfold  devices whose folds start open, as the first device's do
+is_gap  the output only says why there is nothing to show
+"""
 
 import base64
 import hashlib
+import json
+import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import jinja2
-import nbformat
+import psutil
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
 from gpuchar.registry import shipped
+from gpuchar.report.examples import REFERENCE, example_page, has_example, needs_a_gpu
 from gpuchar.store.atomic import write_atomically
 from gpuchar.store.folder import RunFolder
 from gpuchar.store.manifest import Manifest, read_manifest
 from gpuchar.units import count
 
 DATA = "../summary.csv"
+MOST_AT_ONCE = 4  # notebooks, each with a process of its own
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("gpuchar.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
 )
+PARTS: Any = TEMPLATES.get_template("parts.html").module
+"""Its macros, as functions that return `Markup`."""
 
 
 def page_titles(manifest: Manifest) -> dict[str, str]:
@@ -32,16 +47,29 @@ def page_titles(manifest: Manifest) -> dict[str, str]:
     return {"overview": "Overview"} | {name: titles.get(name, name) for name in (*titles, *planned) if name in planned}
 
 
+def _outputs(cell: Any) -> Iterator[dict[str, Any]]:
+    for output in cell.get("outputs", ()):
+        data = {kind: "".join(lines) for kind, lines in output.get("data", {}).items()}
+        marks = output.get("metadata", {}).get("gpuchar", {})
+        if "image/png" in data:
+            yield {"png": data["image/png"].strip(), "alt": data.get("text/plain", ""), **marks}
+        elif "text/html" in data:
+            yield {"html": Markup(data["text/html"]), **marks}
+
+
 def _blocks(notebook: Any) -> Iterator[dict[str, Any]]:
-    markdown = MarkdownIt("js-default")
-    for cell in notebook.cells:
-        if cell.cell_type == "markdown":
-            yield {"html": Markup(markdown.render(cell.source))}
-        for data in (output.get("data", {}) for output in cell.get("outputs", ())):
-            if "image/png" in data:
-                yield {"png": data["image/png"].strip(), "alt": data.get("text/plain", "")}
-            elif "text/html" in data:
-                yield {"html": Markup(data["text/html"])}
+    """A text introduces the code after it. If that shows nothing, the text is left out; if only a gap, all but its
+    heading is."""
+    sections: list[tuple[str, list[dict[str, Any]]]] = [("", [])]
+    for cell in notebook["cells"]:
+        if cell["cell_type"] == "markdown":
+            sections.append(("".join(cell["source"]), []))
+        sections[-1][1].extend(_outputs(cell))
+    for text, outputs in sections:
+        if not text.startswith("# ") and all(output.get("is_gap") for output in outputs):
+            text = text.partition("\n")[0] if outputs and text.startswith("#") else ""
+        yield {"html": Markup(MarkdownIt("js-default").render(text))}
+        yield from outputs
 
 
 def _script(name: str) -> dict[str, str]:
@@ -49,39 +77,71 @@ def _script(name: str) -> dict[str, str]:
     if not (file := Path(__file__).with_name("templates") / f"{name}.js").exists():
         return {}
     script = file.read_text(encoding="utf-8")
-    return {
-        "script": Markup(script),
-        "script_digest": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-    }
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    return {"script": Markup(script), "script_digest": digest}
 
 
 def render_to(page: Path, notebook: Path, **header: object) -> None:
     """The page includes templates/NAME.css and NAME.js, where they exist. NAME is the notebook's."""
-    blocks = _blocks(nbformat.read(notebook, as_version=4))
-    groups = [(is_figure, list(group)) for is_figure, group in groupby(blocks, lambda block: "png" in block)]
+    blocks, taken = list(_blocks(json.loads(notebook.read_bytes()))), set[str]()
+    for block in blocks:
+        block["ids"] = sorted(set(block.get("ids", ())) - taken)
+        taken.update(block["ids"])
+    unfolded = [name for block in blocks for name in block.get("unfold", ())]
+    unfolded = unfolded or [block["fold"] for block in blocks if "fold" in block][:1]
+    parts = [(fold, list(part)) for fold, part in groupby(blocks, lambda block: block.get("fold"))]
     template, name = TEMPLATES.get_template("page.html"), notebook.stem
-    write_atomically(page, template.render(groups=groups, name=name, **_script(name), **header))
+    content = {"parts": parts, "unfolded": unfolded, "by_kind": lambda part: groupby(part, lambda b: "png" in b)}
+    write_atomically(page, template.render(name=name, **content, **_script(name), **header))
+
+
+def _render_example(name: str, title: str, folder: RunFolder) -> None:
+    from gpuchar.report.notebooks import execute_to
+
+    with tempfile.TemporaryDirectory() as scratch:  # the notebook names this machine's path, so it is not kept
+        execute_to(notebook := Path(scratch, f"{name}.ipynb"), name, {"run_folder": str(REFERENCE.path)})
+        render_to(
+            folder.page(name).with_name(example_page(name)),
+            notebook,
+            title=title,
+            run=REFERENCE.path.name,
+            devices=[device.label for device in read_manifest(REFERENCE.manifest).devices],
+            links=[(folder.page(name).name, "Back to your run", False)],
+            notice="This is an example from gpuchar's reference run. These figures were not measured on your machine.",
+        )
 
 
 def render(name: str, folder: RunFolder, data: str = DATA) -> None:
     """`data` is the address of the run's summary, as seen from the page."""
     manifest = read_manifest(folder.manifest)
     titles = page_titles(manifest)
+    if needs_a_gpu(manifest, name) and has_example(name):
+        _render_example(name, titles[name], folder)
     render_to(
         folder.page(name),
         folder.notebook(name),
         title=titles[name],
         run=folder.path.resolve().name,
-        devices=[count(len(manifest.nodes), "node")] if manifest.nodes else [d.label for d in manifest.devices],
+        devices=[count(len(manifest.nodes), "node")] if manifest.nodes else device_labels(manifest),
         links=[(folder.page(page).name, title, page == name) for page, title in titles.items()],
         data=data,
     )
+
+
+def device_labels(manifest: Manifest) -> list[str]:
+    models = [device.model for device in manifest.devices]
+    if len(models) == 1:
+        return [manifest.devices[0].label]
+    return [f"{models.count(model)} × {model}" for model in dict.fromkeys(models)]
 
 
 def render_all(folder: RunFolder, data: str = DATA) -> None:
     """Without the workflow, which has a job for each notebook and each page."""
     from gpuchar.report.notebooks import execute  # here, because a page's job need not load papermill
 
-    for name in page_titles(read_manifest(folder.manifest)):
+    def make(name: str) -> None:
         execute(name, folder)
         render(name, folder, data)
+
+    with ThreadPoolExecutor(min(MOST_AT_ONCE, len(psutil.Process().cpu_affinity()))) as pool:
+        list(pool.map(make, page_titles(read_manifest(folder.manifest))))

@@ -3,7 +3,7 @@
 import json
 import math
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,8 @@ import pandas as pd
 from gpuchar.store.cells import Cell, Record
 from gpuchar.store.manifest import Device
 from gpuchar.units import show
+
+ROW_KEY = ["suite", "test", "mode", "type", "variant", "metric"]
 
 
 class Run(Protocol):
@@ -40,6 +42,21 @@ class Headline:
     limit: float = math.nan
     source: tuple[str, str] = ("", "")
     """The suite and the test that it comes from."""
+    rows: tuple[tuple[str, ...], ...] = ()
+    """By `ROW_KEY`: its own row of the summary, and then the rows that it was chosen from."""
+    main: bool = False
+    """Whether it belongs on the overview's first screen."""
+
+    @classmethod
+    def of(cls, label: str, row: Any, among: pd.DataFrame | None = None, main: bool = False) -> Self:
+        """From a row of the summary, as `itertuples` gives it."""
+        others = () if among is None else map(tuple, among[ROW_KEY].to_numpy())
+        figure = row.median, row.unit, row.ci_low, row.ci_high, row.limit
+        return cls(label, *figure, (row.suite, row.test), (row_key(row), *others), main)
+
+    @property
+    def cell(self) -> str:
+        return "/".join(self.rows[0][:4] if self.rows else filter(None, self.source))
 
     @property
     def share(self) -> float:
@@ -56,23 +73,28 @@ class Headline:
         )
 
 
+def row_key(row: Any) -> tuple[str, ...]:
+    return tuple(getattr(row, column) for column in ROW_KEY)
+
+
+def cell_names(rows: pd.DataFrame) -> list[str]:
+    """Each distinct suite/test/mode/type."""
+    return list(dict.fromkeys(map("/".join, rows[ROW_KEY[:4]].to_numpy())))
+
+
 def where(table: pd.DataFrame, **wanted: object) -> pd.DataFrame:
     """The rows whose columns have these values; a list or tuple stands for any of its values."""
     fits = [table[name].isin(value if isinstance(value, list | tuple) else [value]) for name, value in wanted.items()]
     return table[np.logical_and.reduce(fits)] if fits else table
 
 
-def best(label: str, run: Run, **wanted: object) -> list[Headline]:
+def best(label: str, run: Run, *, main: bool = False, **wanted: Any) -> list[Headline]:
     """The highest rate or the shortest time among the matching rows; nothing if none was measured."""
-    rows = where(run.measured, **wanted).sort_values("median")
+    rows = where(run.measured, **wanted)
     if rows.empty:
         return []
-    row = rows.iloc[0 if rows["better"].iloc[0] == "lower" else -1]
-    return [
-        Headline(
-            label, row["median"], row["unit"], row["ci_low"], row["ci_high"], row["limit"], (row["suite"], row["test"])
-        )
-    ]
+    rows = rows.sort_values("median", ascending=rows["better"].iloc[0] == "lower")
+    return [Headline.of(label, next(rows.itertuples()), rows, main)]
 
 
 def axis(rows: pd.DataFrame, name: str) -> pd.Series:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 
 import pandas as pd
 from matplotlib import rcParams, style
@@ -9,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
+from gpuchar.store.cells import Cell
 from gpuchar.units import display_unit, show_number, show_size
 
 WIDTH_IN, HEIGHT_IN = 4.6, 3.4
@@ -16,6 +18,9 @@ PALETTE = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#5
 MARKERS = "osD^vPX"
 ALERT, INK = "#b3261e", "#222222"
 HEAT = "cividis"
+PEAK = "theoretical peak"
+FARTHEST_LIMIT = 3  # times the longest bar; a line further out would leave the bars too short to compare
+LEGEND_LETTERS = 62  # that fit the width of a panel, where an entry's symbol takes seven
 
 # Seaborn is imported only where it draws: with SciPy installed it takes longer than most notebooks' figures.
 style.use("seaborn-v0_8-whitegrid")
@@ -45,12 +50,21 @@ def panel(title: str, xlabel: str = "", ylabel: str = "", height_in: float = HEI
     return figure, axes
 
 
+def note_cells(axes: Axes, rows: pd.DataFrame) -> None:
+    """Records in the figure's label which cells it draws, so that a page can link to it."""
+    if set(Cell._fields) <= set(rows):
+        cells = map("/".join, rows[list(Cell._fields)].dropna().drop_duplicates().to_numpy())
+        axes.figure.set_label(" ".join([str(axes.figure.get_label()), *cells]))
+
+
 def legend(figure: Figure, axes: Axes, columns: int = 3) -> None:
-    """Below the plot, where it hides no data."""
+    """Below the plot, where it hides no data. It has fewer columns if their labels are too long."""
     handles, labels = axes.get_legend_handles_labels()
     if own := axes.get_legend():
         own.remove()
     if entries := dict(zip(labels, handles, strict=True)):
+        widths = sorted((len(label) + 7 for label in entries), reverse=True)
+        columns = max(1, sum(total <= LEGEND_LETTERS for total in accumulate(widths[:columns])))
         figure.legend(
             entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False, columnspacing=1
         )
@@ -62,7 +76,7 @@ def scaled(rows: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     return rows.assign(**{name: rows[name] / scale for name in ("median", "ci_low", "ci_high", "limit")}), unit
 
 
-def draw_limit(axes: Axes, limit: float, label: str = "theoretical limit", vertical: bool = False) -> None:
+def draw_limit(axes: Axes, limit: float, label: str = PEAK, vertical: bool = False) -> None:
     if not math.isnan(limit):
         (axes.axvline if vertical else axes.axhline)(limit, color=INK, linestyle="--", linewidth=1, label=label)
 
@@ -82,6 +96,7 @@ def size_axis(axes: Axes) -> None:
 
 def curves(axes: Axes, rows: pd.DataFrame, x: str, hue: str, order: Sequence[str] = ()) -> None:
     """A line for each value of `hue`, with the band of its 95% interval. `order` keeps colours alike across figures."""
+    note_cells(axes, rows)
     order = list(order or dict.fromkeys(rows[hue]))
     for name, line in rows.sort_values(x).groupby(hue, sort=False):
         i = order.index(name) % len(PALETTE)
@@ -90,32 +105,34 @@ def curves(axes: Axes, rows: pd.DataFrame, x: str, hue: str, order: Sequence[str
 
 
 def bars(title: str, rows: pd.DataFrame, y: str, hue: str, quantity: str, order: Iterable[str] = ()) -> Figure:
-    """Summary rows of one unit as grouped bars, with their intervals, values and limit."""
+    """Summary rows of one unit as grouped bars, with their intervals and limit. The values stand in a column on the
+    right, where they cover nothing."""
     rows, unit = scaled(rows)
     groups, present = list(dict.fromkeys(rows[y])), list(dict.fromkeys(rows[hue]))
-    colours = list(order) or present
-    figure, axes = panel(title, f"{quantity} ({unit})", height_in=1.5 + len(groups) * (0.1 + 0.19 * len(present)))
+    colours = list(dict.fromkeys([*order, *present]))
+    figure, axes = panel(title, f"{quantity} ({unit})", height_in=1.4 + len(groups) * (0.1 + 0.17 * len(present)))
+    note_cells(axes, rows)
     thickness = 0.84 / len(present)
     for slot, name in enumerate(present):
         part = rows[rows[hue] == name]
         positions = [groups.index(group) - 0.42 + thickness * (slot + 0.5) for group in part[y]]
         errors = [(part["median"] - part["ci_low"]).fillna(0), (part["ci_high"] - part["median"]).fillna(0)]
         colour = PALETTE[colours.index(name) % len(PALETTE)]
-        drawn = axes.barh(positions, part["median"], thickness, xerr=errors, color=colour, label=name, ecolor=INK)
-        backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.8}
-        is_long = part["median"] > 0.2 * rows["median"].max()  # its end may be near the limit's mark
-        for place, wanted in (("center", is_long), ("edge", ~is_long)):
-            labels = part["median"].map(show_number).where(wanted, "").tolist()
-            axes.bar_label(drawn, labels, label_type=place, padding=6 * (place == "edge"), fontsize=8, bbox=backing)  # type: ignore[arg-type]
+        axes.barh(positions, part["median"], thickness, xerr=errors, color=colour, label=name, ecolor=INK)
+        for position, value in zip(positions, part["median"], strict=True):
+            axes.text(1.02, position, show_number(value), transform=axes.get_yaxis_transform(), va="center", size=9)
     if rows["limit"].nunique() > 1:
         marks = [groups.index(group) for group in rows[y]]
-        axes.scatter(rows["limit"], marks, s=250, marker="|", color=INK, label="theoretical limit", zorder=4)
-    elif rows["median"].max() > rows["limit"].max() / 20:  # a limit far above the bars would flatten them
-        draw_limit(axes, rows["limit"].max(), vertical=True)
+        axes.scatter(rows["limit"], marks, s=250, marker="|", color=INK, label=PEAK, zorder=4)
+    elif (limit := rows["limit"].max()) > FARTHEST_LIMIT * rows["median"].max():
+        axes.set_xlabel(f"{quantity} ({unit}); the peak is {show_number(limit)}")
+    else:
+        draw_limit(axes, limit, vertical=True)
     axes.set_yticks(range(len(groups)), groups)
     axes.set_ylim(len(groups) - 0.5, -0.5)
     axes.set_xlim(0, max(axes.get_xlim()[1], 1.04 * rows[["median", "ci_high"]].max().max()))
     axes.grid(axis="y", visible=False)
+    axes.locator_params(axis="x", nbins=5)
     plain_numbers(axes, "x")
-    legend(figure, axes, columns=4 if len(present) < 4 else 3)
+    legend(figure, axes, columns=4)
     return figure

@@ -10,16 +10,16 @@ from gpuchar.suite.results import Run, where
 from gpuchar.suites.compute.report import NAMES, roofline_rows, tensor_roofs
 from gpuchar.units import display_unit
 
+VARIANTS = ("measured", "sustained", "burst", "library", "best shape sustained", "best shape burst")
+
 
 def peaks(run: Run) -> Iterator[Figure]:
-    for test, title in NAMES.items():
-        if (rows := where(run.measured, test=test, metric="rate")).empty:
-            continue
-        rows = rows.assign(unit="FLOP/s", line=rows["variant"].replace("peak", "measured"))
-        whole = rows["type"].str.startswith("int")
-        yield theme.bars(
-            title, rows.assign(type=rows["type"].mask(whole, rows["type"] + " (TOP/s)")), "type", "line", "rate"
-        )
+    """Integers have their own unit, and so their own plots, which come last."""
+    for unit, kind in (("FLOP/s", "floating point"), ("OP/s", "integers")):
+        for test, title in NAMES.items():
+            if len(rows := where(run.measured, test=test, metric="rate", unit=unit)):
+                rows = rows.assign(line=rows["variant"].replace("peak", "measured"))
+                yield theme.bars(f"{title}: {kind}", rows, "type", "line", "rate", VARIANTS)
 
 
 def roofline(run: Run) -> Iterator[Figure]:
@@ -27,12 +27,12 @@ def roofline(run: Run) -> Iterator[Figure]:
         return
     scale = display_unit("FLOP/s", rows["median"].median())[1]
     rows, unit = theme.scaled(rows)
-    figure, axes = theme.panel("Roofline", "operations a byte", f"rate ({unit})")
+    figure, axes = theme.panel("Roofline", "operations per byte", f"rate ({unit})")
     theme.curves(axes, rows, "intensity", "type")
     intensity = np.geomspace(rows["intensity"].min(), rows["intensity"].max(), 200)
     for peak in where(run.measured, test="fma", metric="rate", type=list(rows["type"]))["limit"].dropna():
         roof = np.fmin(peak, intensity * (run.device.peak_bandwidth or np.nan)) / scale
-        axes.plot(intensity, roof, color=theme.INK, linestyle="--", linewidth=1, label="theoretical limit")
+        axes.plot(intensity, roof, color=theme.INK, linestyle="--", linewidth=1, label=theme.PEAK)
     slope = (rows["median"] / rows["intensity"]).max()
     for place, row in enumerate(tensor_roofs(run).itertuples(), rows["type"].nunique()):
         ridge = row.median / scale / slope
@@ -57,7 +57,7 @@ def soak(run: Run) -> Iterator[Figure]:
         unit, scale = display_unit(samples["unit"].iloc[0], samples["value"].median())
         figure, axes = theme.panel(f"Soak: {metric}", "time under load (s)", f"{metric} ({unit})", height_in=2.8)
         for part, line in samples.groupby(samples["part"].fillna(-1)):
-            label = cards[part] if part >= 0 else "all cards, checks included"
+            label = cards[part] if part >= 0 else "all GPUs, with checks"
             axes.plot(line["elapsed_s"], line["value"] / scale, marker=".", markersize=3, linewidth=1, label=label)
         if metric.endswith("power"):
             theme.draw_limit(axes, run.device.power_limit_w or np.nan, "power limit")

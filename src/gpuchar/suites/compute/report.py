@@ -1,21 +1,24 @@
 """What the compute suite's figures say."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 
 from gpuchar.findings import Finding, finding
 from gpuchar.suite.results import Headline, Run, best, where, with_axes
 from gpuchar.suites.compute import TYPES
-from gpuchar.units import in_words, show
+from gpuchar.units import in_words, show, show_range
 
 NAMES = {"fma": "Multiply-add", "tensor": "Tensor cores", "gemm": "Matrix product"}
 USUAL_TYPE = "bf16"
+MAIN = {("fma", "fp64"), ("fma", "fp32"), ("tensor", USUAL_TYPE), ("gemm", USUAL_TYPE)}
 
 
 def _rate(run: Run, test: str, number: str) -> list[Headline]:
     """The sustained rate. Where that was not measured, the plain one or the burst."""
-    label, wanted = f"{NAMES[test]}, {number}", {"test": test, "type": number, "metric": "rate"}
+    label = f"{NAMES[test]}, {number}"
+    wanted: dict[str, Any] = {"test": test, "type": number, "metric": "rate", "main": (test, number) in MAIN}
     return (
         best(f"{label}, sustained", run, variant="sustained", **wanted)
         or best(label, run, variant=["peak", "library"], **wanted)
@@ -28,7 +31,7 @@ def headlines(run: Run) -> list[Headline]:
     for number in TYPES["gemm"]:
         label = f"Matrix product, {number}, best shape"
         lines += best(label, run, test="gemm", type=number, variant="best shape sustained", metric="rate")
-    usual = {"test": "tensor", "type": USUAL_TYPE}
+    usual: dict[str, Any] = {"test": "tensor", "type": USUAL_TYPE}
     lines += best(f"Tensor cores, {USUAL_TYPE}, burst", run, variant="burst", metric="rate", **usual)
     return lines + best(f"Tensor cores, {USUAL_TYPE}, energy", run, metric="energy", **usual)
 
@@ -41,7 +44,7 @@ def describe(run: Run) -> Iterator[str]:
             number = USUAL_TYPE if USUAL_TYPE in lines else max(lines, key=lambda number: lines[number].value)
             parts.append(f"{lines[number].with_share} {words.format(number)}")
     if parts:
-        yield f"It computes {in_words(parts)}."
+        yield f"The device reaches {in_words(parts)}."
 
 
 def instruction(run: Run) -> Iterator[str]:
@@ -50,8 +53,8 @@ def instruction(run: Run) -> Iterator[str]:
         yield f"The tensor kernels use the instruction {name}."
     if len(where(facts, name="fastest_instruction", text="no")):
         yield (
-            "This card has a faster instruction, which gpuchar does not use. So these figures are not its peak, and"
-            " the verdict sets them against no limit."
+            "This GPU has a faster instruction, which gpuchar does not use. So these figures are below what the GPU"
+            " can do, and they are not compared with a theoretical peak."
         )
 
 
@@ -87,30 +90,31 @@ def roofline_rows(run: Run) -> pd.DataFrame:
 
 
 def tensor_roofs(run: Run) -> pd.DataFrame:
-    return where(run.measured, test="tensor", variant="sustained", metric="rate")
+    """Without integers, whose operations do not belong on an axis of FLOP/s."""
+    return where(run.measured, test="tensor", variant="sustained", metric="rate", unit="FLOP/s")
 
 
 def ridges(run: Run) -> Iterator[str]:
     for number, rows in roofline_rows(run).groupby("type", sort=False):
         rate, slope = rows["median"].max(), (rows["median"] / rows["intensity"]).max()
         yield (
-            f"In {number}, a kernel needs about {rate / slope:.0f} operations for each byte moved before arithmetic"
-            f" ({show(rate, 'FLOP/s')}) limits it, and not memory ({show(slope, 'B/s')})."
+            f"In {number}, memory bandwidth ({show(slope, 'B/s')}) limits a kernel with fewer than about"
+            f" {rate / slope:.0f} operations per byte. Above that, arithmetic ({show(rate, 'FLOP/s')}) limits it."
         )
         if number == "fp32":
-            needs = [f"{row.median / slope:,.0f} in {row.type}" for row in tensor_roofs(run).itertuples()]
-            yield from [f"The tensor cores need about {in_words(needs)}."] * bool(needs)
+            needs = [f"{row.median / slope:,.0f} ({row.type})" for row in tensor_roofs(run).itertuples()]
+            yield from [f"The tensor cores need about {in_words(needs)} operations per byte."] * bool(needs)
 
 
 def soak(run: Run) -> Iterator[str]:
     samples, facts = where(run.samples, test="soak"), where(run.facts, test="soak").set_index("name")["text"]
     if not samples.empty:
         hottest = where(samples, metric="temperature")["value"].max()
-        units = f", every result of {facts['units']} kinds of unit" if facts.get("cycles", "0") != "0" else ""
+        units = f", all results of {facts['units']} kinds of execution unit" if facts.get("cycles", "0") != "0" else ""
         yield (
-            f"For {show(samples['elapsed_s'].max(), 's')} on {facts['cards'].replace(' ', ', ')}, every matrix"
-            f" product{units} and every pattern over {show(float(facts['memory_bytes']), 'B')} was right. The highest"
-            f" temperature was {show(hottest, '°C')}."
+            f"The soak ran for {show(samples['elapsed_s'].max(), 's')} on {in_words(facts['cards'].split())}. All"
+            f" matrix products{units} and all patterns in {show(float(facts['memory_bytes']), 'B')} of memory were"
+            f" correct. The highest temperature was {show(hottest, '°C')}."
         )
     if len(power := where(samples, metric="tensor_power")["value"]):
-        yield f"With its tensor cores at full load, a card drew {show(power.min(), 'W')} to {show(power.max(), 'W')}."
+        yield f"With its tensor cores at full load, a GPU drew {show_range(power.min(), power.max(), 'W')}."

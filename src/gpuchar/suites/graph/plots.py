@@ -50,16 +50,19 @@ def chain_costs(run: Run) -> Iterator[Figure]:
     if rows.empty:
         return
     each = rows.assign(**{c: rows[c] / rows["length"] * 1e6 for c in ("median", "ci_low", "ci_high")})
-    figure, axes = theme.panel("Time a kernel, wait included", "kernels in the chain", "time (µs)")
+    figure, axes = theme.panel("Time per kernel, including the wait", "kernels in the chain", "time (µs)")
     theme.curves(axes, each.assign(line=each["metric"] + ", " + each["level"]), "length", "line")
     axes.set(xscale="log", ylim=(0, None))
     theme.plain_numbers(axes, "x")
     theme.legend(figure, axes, columns=2)
     yield figure
 
+    points = chains(run).replace(np.inf, np.nan)
+    if points["break_even"].isna().all():
+        return
     figure, axes = theme.panel("Launches until a graph pays off", "kernels in the chain", "launches")
-    for marker, (level, line) in zip(theme.MARKERS, chains(run).groupby("level", sort=False), strict=False):
-        axes.semilogx(line["length"], line["break_even"].replace(np.inf, np.nan), marker=marker, label=level)
+    for marker, (level, line) in zip(theme.MARKERS, points.groupby("level", sort=False), strict=False):
+        axes.semilogx(line["length"], line["break_even"], marker=marker, label=level)
     axes.set_ylim(bottom=0)
     theme.plain_numbers(axes, "x", "y")
     theme.legend(figure, axes)
@@ -73,5 +76,5 @@ def sequence_costs(run: Run) -> Iterator[Figure]:
         first = of_size.drop_duplicates(["test", "level", "metric"])
         lines = first.assign(line=first["metric"] + ", " + first["level"])
         yield theme.bars(
-            f"Replay and plain streams, {size} of {first['element'].iloc[0]}", lines, "test", "line", "time"
+            f"Graph replay and streams, {size} of {first['element'].iloc[0]}", lines, "test", "line", "time"
         )

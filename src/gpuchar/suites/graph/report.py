@@ -10,6 +10,8 @@ from gpuchar.suites.graph import SHAPES
 from gpuchar.units import count, exact_size, show
 
 STEPS = ["capture", "instantiate", "first_launch", "replay", "streams"]
+UNCLEAR = "no clear pay-off"
+LEAST_DIFFERENCE = 0.05  # between replay and streams; the same work with another element type differs by as much
 
 
 def break_even(times: pd.Series) -> float:
@@ -31,11 +33,22 @@ def sequence_rows(run: Run) -> pd.DataFrame:
 
 
 def _steps(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
-    """One row for each value of the keys, and a column a step."""
+    """For each value of the keys, its first variant with a column for each step. `break_even` is NaN where the
+    difference between replay and streams may be noise: it is small, the two intervals overlap or are unknown, or
+    another variant has it the other way round."""
     if rows.empty:
         return pd.DataFrame(columns=[*keys, *STEPS, "break_even"])
-    times = rows.pivot_table("median", keys, "metric", aggfunc="median", sort=False)[STEPS]
-    return times.assign(break_even=times.apply(break_even, axis=1)).reset_index().rename_axis(columns=None)
+    wide = rows.pivot(index=[*keys, "variant"], columns="metric", values=["median", "ci_low", "ci_high"])
+    wide = wide.reindex(pd.MultiIndex.from_frame(rows[[*keys, "variant"]].drop_duplicates()))
+    times, low, high = wide["median"][STEPS], wide["ci_low"], wide["ci_high"]
+    saved = 1 - times["replay"] / times["streams"]
+    is_clear = (
+        (saved.abs() >= LEAST_DIFFERENCE)
+        & ((high["replay"] < low["streams"]) | (high["streams"] < low["replay"]))
+        & ((saved > 0).groupby(keys).transform("nunique") == 1)
+    )
+    table = times.assign(break_even=times.apply(break_even, axis=1).where(is_clear)).reset_index()
+    return table.drop_duplicates(keys).drop(columns="variant").rename_axis(columns=None)
 
 
 def chains(run: Run) -> pd.DataFrame:
@@ -48,28 +61,24 @@ def _longest(run: Run, level: str) -> pd.Series | None:
 
 
 def headlines(run: Run) -> list[Headline]:
+    """A row of the summary, divided by the length of its chain."""
     rows = where(chain_rows(run), level="native", metric="replay").nlargest(1, "length")
-    return [
-        Headline(
-            "Graph replay, a node",
-            r.median / r.length,
-            "s",
-            r.ci_low / r.length,
-            r.ci_high / r.length,
-            source=(r.suite, r.test),
-        )
-        for r in rows.itertuples()
-    ]
+    each = rows.assign(**{name: rows[name] / rows["length"] for name in ("median", "ci_low", "ci_high")})
+    return [Headline.of("Graph replay, per kernel", row) for row in each.itertuples()]
+
+
+def _launches(number: float) -> str:
+    return UNCLEAR if math.isnan(number) else "never" if math.isinf(number) else f"{number:,.0f}"
 
 
 def _pay_off(run: Run, level: str, caller: str) -> Iterator[str]:
     if (row := _longest(run, level)) is not None:
-        length = int(row["length"])
-        when = "never pays off" if math.isinf(row["break_even"]) else f"pays off from launch {row['break_even']:.0f}"
+        length, launches = int(row["length"]), _launches(row["break_even"])
+        endings = {UNCLEAR: f"The difference may be noise, so there is {UNCLEAR}.", "never": "It never pays off."}
         yield (
-            f"{caller}, a graph of {count(length, 'kernel')} takes {show(row['replay'] / length, 's')} a kernel against"
-            f" {show(row['streams'] / length, 's')} on a stream, and {when}."
-        )
+            f"{caller}, a graph of {count(length, 'kernel')} takes {show(row['replay'] / length, 's')} per kernel, and"
+            f" a stream takes {show(row['streams'] / length, 's')}. "
+        ) + endings.get(launches, f"The graph pays off from launch {launches}.")
 
 
 def describe(run: Run) -> Iterator[str]:
@@ -81,7 +90,7 @@ def through_cupy(run: Run) -> Iterator[str]:
 
 
 def _shown(times: pd.DataFrame) -> pd.DataFrame:
-    launches = times["break_even"].map(lambda number: "never" if math.isinf(number) else f"{number:,.0f}")
+    launches = times["break_even"].map(_launches)
     table = times.assign(**{step: times[step].map(lambda s: show(s, "s")) for step in STEPS}, break_even=launches)
     return table.rename(columns=lambda name: "pays off from launch" if name == "break_even" else name.replace("_", " "))
 

@@ -20,9 +20,9 @@ def cache_curves(run: Run) -> Iterator[Figure]:
         rows, unit = theme.scaled(rows)
         figure, axes = theme.panel(title, "working set", f"{test} ({unit})")
         theme.curves(axes, rows.assign(line="measured"), "size_bytes", "line")
-        theme.draw_limit(axes, rows["limit"].max(), "DRAM's limit")
+        theme.draw_limit(axes, rows["limit"].max(), "DRAM's peak")
         if run.device.cache_bytes:
-            axes.axvline(run.device.cache_bytes, color=theme.PALETTE[1], linestyle=":", label="stated last cache")
+            axes.axvline(run.device.cache_bytes, color=theme.PALETTE[1], linestyle=":", label="stated cache size")
         for name, level in levels(run).items() if test == "latency" else ():
             plateau = rows[rows["size_bytes"].between(level.first_bytes, level.last_bytes)]
             middle = (level.first_bytes * level.last_bytes) ** 0.5, plateau["median"].median()
@@ -47,13 +47,18 @@ def stream(run: Run) -> Iterator[Figure]:
 
 def strides(run: Run) -> Iterator[Figure]:
     if not (rows := where(run.measured, test="strides")).empty:
-        labelled = rows.assign(stride="stride " + rows["variant"], line="bytes asked for")
+        labelled = rows.assign(stride="stride " + rows["variant"], line="requested bytes")
         yield theme.bars("Reading 4-byte words with a stride", labelled, "stride", "line", "bandwidth")
+
+
+def shared_memory(run: Run) -> Iterator[Figure]:
+    if len(rows := where(run.measured, test="shared", metric="bandwidth")):
+        yield theme.bars("Shared memory", rows.assign(access="read", line="all SMs"), "access", "line", "bandwidth")
 
 
 def atomics(run: Run) -> Iterator[Figure]:
     if not (rows := with_axes(where(run.measured, test="atomics"), "memory", "spread")).empty:
-        spread = rows["spread"].map({"apart": "a counter a thread", "together": "one counter"})
+        spread = rows["spread"].map({"apart": "one counter per thread", "together": "one counter for all"})
         yield theme.bars("Atomic additions", rows.assign(spread=spread), "memory", "spread", "additions")
 
 
@@ -62,11 +67,16 @@ def chip(run: Run) -> Iterator[Figure]:
         return
     pictures = (
         ("L2 latency of each SM", "cycles", sms["cycles"]),
-        ("Arithmetic rate of each SM", "against the typical SM (%)", 100 * (sms["rate"] / sms["rate"].median() - 1)),
+        (
+            "Arithmetic rate of each SM",
+            "difference from the median SM (%)",
+            100 * (sms["rate"] / sms["rate"].median() - 1),
+        ),
     )
     for title, label, values in pictures:
         tiles = np.pad(values.to_numpy(), (0, -len(values) % MAP_COLUMNS), constant_values=np.nan)
         figure, axes = theme.panel(title, "sorted by value" if is_sorted(run) else "by SM number, row by row")
+        theme.note_cells(axes, where(run.measured, test="map"))
         figure.colorbar(axes.imshow(tiles.reshape(-1, MAP_COLUMNS), cmap=theme.HEAT, aspect="auto"), label=label)
         firsts = [] if is_sorted(run) else values.index[::MAP_COLUMNS].astype(str)
         axes.set_yticks(range(len(firsts)), firsts)
@@ -80,7 +90,7 @@ def occupancy(run: Run) -> Iterator[Figure]:
         return
     rows, unit = theme.scaled(rows.astype({"warps": int}))
     figure, axes = theme.panel("Read bandwidth by occupancy", "warps on each SM", f"bandwidth ({unit})")
-    theme.curves(axes, rows.assign(line=rows["in_flight_bytes"].map("{:.0f} B a thread".format)), "warps", "line")
+    theme.curves(axes, rows.assign(line=rows["in_flight_bytes"].map("{:.0f} B per thread".format)), "warps", "line")
     theme.draw_limit(axes, rows["limit"].max())
     axes.set_xscale("log", base=2)
     theme.plain_numbers(axes, "x", "y")

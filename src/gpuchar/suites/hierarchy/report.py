@@ -10,7 +10,7 @@ from gpuchar.findings import Finding, finding
 from gpuchar.store.cells import PART_ORDER, SORTED
 from gpuchar.suite.results import Headline, Run, best, sweep_rows, where, with_axes
 from gpuchar.suites.hierarchy.levels import Level, find_levels, host_levels, name_levels
-from gpuchar.units import KIB, count, first_few, show
+from gpuchar.units import KIB, count, first_few, in_words, show
 
 # L1 and shared memory together, for each SM, from NVIDIA's tuning guides. No driver call gives it.
 DOCUMENTED_L1_BYTES = {
@@ -21,6 +21,7 @@ DOCUMENTED_L1_BYTES = {
     "sm_89": 128 * KIB,
     "sm_90": 256 * KIB,
 }
+FINDINGS = ("slow_sm",)
 STREAM = ["copy", "mul", "add", "triad", "dot"]
 # Of the typical SM's figure. On a healthy H100, every SM was within 4% in latency and 1.1% in rate.
 MOST_LATENCY, LEAST_RATE = 1.25, 0.9
@@ -36,11 +37,12 @@ def levels(run: Run) -> dict[str, Level]:
     return dict(zip(name_levels(found, last_cache_bytes(run.device), run.device.backend), found, strict=True))
 
 
-def _on_plateau(run: Run, level: Level, metric: str) -> float:
-    """Bandwidth is read at the plateau's end, where the level before it helps least."""
+def on_plateau(run: Run, level: Level, metric: str, label: str = "") -> list[Headline]:
+    """The point with the median latency. Bandwidth is read at the end, where the level before helps least."""
     rows = sweep_rows(run, test=metric, metric=metric)
-    values = rows.loc[rows["size_bytes"].between(level.first_bytes, level.last_bytes), "median"]
-    return float((values.tail(1) if metric == "bandwidth" else values).median())
+    rows = rows[rows["size_bytes"].between(level.first_bytes, level.last_bytes)]
+    chosen = rows.tail(1) if metric == "bandwidth" else rows.sort_values("median")[len(rows) // 2 :][:1]
+    return [Headline.of(label, row, rows) for row in chosen.itertuples()]
 
 
 def _stated_sizes(run: Run, names: list[str]) -> dict[str, float]:
@@ -56,19 +58,23 @@ def _stated_sizes(run: Run, names: list[str]) -> dict[str, float]:
 
 def headlines(run: Run) -> list[Headline]:
     found = levels(run)
-    lines = [
-        Headline(f"Latency of {name}", _on_plateau(run, level, "latency"), "s", source=("hierarchy", "latency"))
-        for name, level in found.items()
+    latencies = {name: on_plateau(run, level, "latency", f"Latency of {name}") for name, level in found.items()}
+    sizes = [
+        Headline(
+            f"Size of {name.removeprefix('far ')}, inferred",
+            size,
+            "B",
+            limit=stated,
+            source=line.source,
+            rows=line.rows[:1],
+        )
+        for name, stated in _stated_sizes(run, list(found)).items()
+        if name in found and not math.isnan(size := found[name].capacity_bytes)
+        for line in latencies[name]
     ]
-    for name, stated in _stated_sizes(run, list(found)).items():
-        if name in found and not math.isnan(found[name].capacity_bytes):
-            lines.append(
-                Headline(
-                    f"Size of {name.removeprefix('far ')}, inferred", found[name].capacity_bytes, "B", limit=stated
-                )
-            )
     return [
-        *lines,
+        *(line for lines in latencies.values() for line in lines),
+        *sizes,
         *best("Shared memory read", run, test="shared", metric="bandwidth"),
         *best("STREAM triad", run, test="stream", metric="triad"),
         *best("Energy of a memory read", run, test="occupancy", metric="energy"),
@@ -76,9 +82,9 @@ def headlines(run: Run) -> list[Headline]:
 
 
 def describe(run: Run) -> Iterator[str]:
-    times = [f"{show(_on_plateau(run, level, 'latency'), 's')} from {name}" for name, level in levels(run).items()]
-    if times:
-        yield f"A load takes {', '.join(times)}."
+    found = levels(run).items()
+    if times := [f"{line.text} from {name}" for name, level in found for line in on_plateau(run, level, "latency")]:
+        yield f"One load takes {in_words(times)}."
 
 
 def level_table(run: Run) -> Iterator[str | pd.DataFrame]:
@@ -86,12 +92,12 @@ def level_table(run: Run) -> Iterator[str | pd.DataFrame]:
     stated = _stated_sizes(run, list(found))
     table = pd.DataFrame(
         {
-            "level": name,
-            "latency": show(_on_plateau(run, level, "latency"), "s"),
-            "cycles": "" if run.device.backend == "cpu" else f"{level.latency:,.0f}",
-            "bandwidth": show(_on_plateau(run, level, "bandwidth"), "B/s"),
-            "ends near": "" if math.isnan(level.capacity_bytes) else show(level.capacity_bytes, "B"),
-            "stated size": show(stated[name], "B") if name in stated else "",
+            "Level": name,
+            "Latency": "".join(line.text for line in on_plateau(run, level, "latency")),
+            "Cycles": "" if run.device.backend == "cpu" else f"{level.latency:,.0f}",
+            "Bandwidth": "".join(line.text for line in on_plateau(run, level, "bandwidth")),
+            "Measured size": "" if math.isnan(level.capacity_bytes) else show(level.capacity_bytes, "B"),
+            "Stated size": show(stated[name], "B") if name in stated else "",
         }
         for name, level in found.items()
     )
@@ -99,27 +105,27 @@ def level_table(run: Run) -> Iterator[str | pd.DataFrame]:
     if "far L2" in found:
         near, far = found["near L2"], found["far L2"]
         yield (
-            "This L2 is split. Each SM is wired to one half, which keeps its own copy of what it fetches from the"
-            f" other. Up to about {show(near.capacity_bytes, 'B')} a chase is served by that half, in"
-            f" {near.latency:.0f} cycles. Beyond that, lines come from across the chip, and the average is"
-            f" {far.latency:.0f}. Data that every SM reads is held twice, so the bandwidth curve starts to fall near"
-            " the size of one half."
+            "This L2 cache has two halves. Each SM is connected to one half, which keeps a copy of what it fetches"
+            f" from the other. A working set of up to about {show(near.capacity_bytes, 'B')} fits in the near half,"
+            f" and a load takes {near.latency:.0f} cycles. With a larger one, data also comes from the far half, and"
+            f" a load takes {far.latency:.0f} cycles on average. Data that all SMs read is stored in both halves, so"
+            " the bandwidth starts to fall near the size of one half."
         )
 
 
 def shared_memory(run: Run) -> Iterator[str]:
     for line in best("", run, test="shared", metric="bandwidth"):
-        yield f"All SMs together read shared memory at {line.with_share}, where the limit is 128 bytes a cycle each."
+        yield f"All SMs together read shared memory at {line.with_share}. The peak is 128 bytes per cycle and SM."
     for line in best("", run, test="shared", metric="cycles"):
-        yield f"A load from it takes {line.text}."
+        yield f"One load from shared memory takes {line.text}."
 
 
 def strides(run: Run) -> Iterator[str]:
     rates = where(run.measured, test="strides").set_index("variant")["median"]
     if {"1", "2", "16"} <= set(rates.index):
         yield (
-            f"Reading every second word leaves {rates['2'] / rates['1']:.0%} of the useful bandwidth, and every"
-            f" sixteenth {rates['16'] / rates['1']:.0%}."
+            f"Stride 2 gives {rates['2'] / rates['1']:.0%} of the useful bandwidth of stride 1, and stride 16 gives"
+            f" {rates['16'] / rates['1']:.0%}."
         )
 
 
@@ -152,10 +158,10 @@ def sm_spread(run: Run) -> Iterator[str]:
         yield (
             f"Over the {len(sms)} SMs, a load from the L2 takes {sms['cycles'].min():.0f} to {sms['cycles'].max():.0f}"
             f" cycles. The slowest SM computes {1 - sms['rate'].min() / sms['rate'].median():.1%} slower than the"
-            " typical one."
+            " median SM."
         )
         if is_sorted(run):
-            yield "The order of the SMs could identify this card, so each picture has them sorted by value."
+            yield "The order of the SMs could identify this GPU, so the plots show them sorted by value."
 
 
 def occupancy_rows(run: Run) -> pd.DataFrame:
@@ -167,9 +173,9 @@ def occupancy(run: Run) -> Iterator[str]:
         rows = rows.assign(of_sm=rows["warps"] * run.device.warp_size * rows["in_flight_bytes"])
         least = rows[rows["median"] >= ENOUGH * rows["median"].max()].sort_values(["of_sm", "warps"]).iloc[0]
         yield (
-            f"Reads come within {1 - ENOUGH:.0%} of their best ({show(rows['median'].max(), 'B/s')}) with"
-            f" {show(least.of_sm, 'B')} in flight on each SM: {count(int(least.warps), 'warp')}, and"
-            f" {least.in_flight_bytes:.0f} bytes a thread."
+            f"The best read bandwidth is {show(rows['median'].max(), 'B/s')}. Reaching {ENOUGH:.0%} of it takes"
+            f" {show(least.of_sm, 'B')} in flight on each SM: {count(int(least.warps), 'warp')} with"
+            f" {least.in_flight_bytes:.0f} bytes per thread."
         )
     for line in best("", run, test="occupancy", metric="energy"):
-        yield f"While it reads at full speed, the whole card takes {line.text}."
+        yield f"While it reads at full speed, the whole GPU uses {line.text}."

@@ -19,20 +19,19 @@ def _tested_bytes(run: Run) -> float:
 
 
 def headlines(run: Run) -> list[Headline]:
-    rows = where(run.measured, test="memory", better="higher").sort_values("median")[:1]
-    return [
-        Headline(
-            "Slowest memory pattern", row.median, row.unit, row.ci_low, row.ci_high, row.limit, (row.suite, row.test)
-        )
-        for row in rows.itertuples()
-    ]
+    rows = where(run.measured, test="memory", better="higher").sort_values("median")
+    return [Headline.of("Slowest memory pattern", row, rows) for row in rows[:1].itertuples()]
 
 
 def describe(run: Run) -> Iterator[str]:
     if len(units := where(run.measured, test="units")):
-        yield f"All SMs agree bit for bit in {count(len(units), 'kind')} of unit."
+        yield f"All SMs gave identical results in {count(len(units), 'kind')} of execution unit."
     if len(patterns := where(run.measured, test="memory")):
-        share = "" if _facts(run, "memory").empty else f" on {_tested_bytes(run) / run.device.memory_bytes:.0%} of it"
+        share = (
+            ""
+            if _facts(run, "memory").empty
+            else f", which covered {_tested_bytes(run) / run.device.memory_bytes:.1%} of it"
+        )
         yield f"The memory passed {count(len(patterns), 'pattern test')}{share}."
 
 
@@ -42,7 +41,7 @@ def unit_table(run: Run) -> Iterator[pd.DataFrame]:
         {
             "Unit": unit,
             "Results compared": f"{int(facts.at[unit, 'results']):,}",
-            "SMs reached in all four quarters": f"{facts.at[unit, 'sms']} of {run.device.multiprocessors}",
+            "SMs with all four partitions tested": f"{facts.at[unit, 'sms']} of {run.device.multiprocessors}",
         }
         for unit in where(run.measured, test="units")["variant"]
         if unit in facts.index
@@ -55,7 +54,7 @@ def pattern_table(run: Run) -> Iterator[str | pd.DataFrame]:
     tested, free = _tested_bytes(run), float(facts.at["", "free_bytes"])
     yield (
         f"The patterns covered {show(tested, 'B')}. That is {tested / free:.1%} of the memory that was free, and"
-        f" {tested / run.device.memory_bytes:.1%} of the card's."
+        f" {tested / run.device.memory_bytes:.1%} of all the GPU's memory."
     )
     rows = where(run.measured, test="memory")
     errors = facts.reindex(index=rows["variant"], columns=["ecc_corrected", "ecc_uncorrected"]).fillna("unknown")

@@ -5,56 +5,58 @@ from collections.abc import Iterator
 import pandas as pd
 
 from gpuchar.suite.results import Headline, Run, best, where, with_axes
-from gpuchar.units import show
+from gpuchar.units import in_words, show
 
-TITLES = {"batch": "In a batch", "sync": "With a wait after each", "gated": "On the device alone"}
+TITLES = {"batch": "In a batch", "sync": "With a wait after each", "gated": "On the GPU alone"}
+TIMERS = {"host": "the host", "events": "events"}
+CALLERS = ("from compiled code", "through CuPy")
+NATIVE, CUPY = ("batch", "native 0B", "latency"), ("batch", "cupy 0B", "latency")
+WAITED = ("sync", "native 0B", "latency")
+HEADLINES = {"Launch in a batch": NATIVE, "Launch and wait": WAITED, "Launch through CuPy": CUPY}
 
 
 def rows_of(run: Run, **wanted: object) -> pd.DataFrame:
     return with_axes(where(run.measured, **wanted), "level", "argument")
 
 
-def _median(run: Run, test: str, variant: str, metric: str = "latency") -> float | None:
-    """By the host's clock where that was measured."""
-    rows = where(run.measured, test=test, variant=variant, metric=metric).sort_values("mode", ascending=False)
-    return None if rows.empty else float(rows["median"].iloc[0])
+def _alike(run: Run, *wanted: tuple[str, str, str]) -> tuple[list[float], str] | None:
+    """The medians of these tests, variants and metrics by one timer, and words that name it. The timers measure
+    different things, so a sentence never mixes them."""
+    medians = run.measured.set_index(["mode", "test", "variant", "metric"])["median"].to_dict()
+    for timer, words in TIMERS.items():
+        if all((timer, *key) in medians for key in wanted):
+            return [medians[timer, *key] for key in wanted], f"timed by {words}"
+    return None
 
 
 def headlines(run: Run) -> list[Headline]:
-    wanted = {"mode": "host", "metric": "latency"}
+    """Only by the host's clock, so that a label means the same in every run."""
     return [
-        *best("Launch in a batch", run, test="batch", variant="native 0B", **wanted),
-        *best("Launch and wait", run, test="sync", variant="native 0B", **wanted),
-        *best("Launch through CuPy", run, test="batch", variant="cupy 0B", **wanted),
+        line
+        for label, (test, variant, metric) in HEADLINES.items()
+        for line in best(label, run, test=test, variant=variant, metric=metric, mode="host")
     ]
 
 
 def describe(run: Run) -> Iterator[str]:
-    batch, cupy = _median(run, "batch", "native 0B"), _median(run, "batch", "cupy 0B")
-    if batch:
-        through = f", and {show(cupy, 's')} through CuPy" if cupy else ""
-        yield f"A launch costs {show(batch, 's')} from compiled code{through}."
+    if found := _alike(run, NATIVE, CUPY) or _alike(run, NATIVE):
+        times, timer = found
+        parts = [f"{show(time, 's')} {caller}" for time, caller in zip(times, CALLERS, strict=False)]
+        yield f"In a batch, a kernel launch takes {in_words(parts)} ({timer})."
 
 
 def on_the_device(run: Run) -> Iterator[str]:
-    if own := _median(run, "gated", "device 0B"):
-        yield f"Once launches are queued, the device itself takes {show(own, 's')} for each."
+    for line in best("", run, test="gated", variant="device 0B", metric="latency"):
+        yield f"When the launches are already queued, the GPU itself needs {line.text} for each."
 
 
 def what_they_add(run: Run) -> Iterator[str]:
     for level in dict.fromkeys(rows_of(run, test=["batch", "sync"])["level"]):
-        base = _median(run, "batch", f"{level} 0B")
-        others = {
-            "a 4,080-byte struct": _median(run, "batch", f"{level} 4080B"),
-            "waiting for each launch": _median(run, "sync", f"{level} 0B"),
-        }
-        added = [
-            f"{what} {'adds' if time >= base else 'saves'} {show(abs(time - base), 's')}"
-            for what, time in others.items()
-            if base and time
-        ]
-        if added:
-            yield f"At the level {level}, {' and '.join(added)}."
+        changes = {"an argument of 4,080 bytes": ("batch", "4080B"), "waiting after each launch": ("sync", "0B")}
+        for what, (test, argument) in changes.items():
+            if found := _alike(run, ("batch", f"{level} 0B", "latency"), (test, f"{level} {argument}", "latency")):
+                (before, after), timer = found
+                yield f"With {level}, {what} changes the time from {show(before, 's')} to {show(after, 's')} ({timer})."
 
 
 def levels_table(run: Run) -> Iterator[pd.DataFrame]:
@@ -62,14 +64,17 @@ def levels_table(run: Run) -> Iterator[pd.DataFrame]:
     times = rows.set_index(["test", "mode", "argument", "level"])["median"].unstack(sort=False)
     if {"native", "cupy"} <= set(times):
         times["CuPy adds"] = times["cupy"] - times["native"]
-    table = times.map(lambda seconds: f"{seconds * 1e6:.2f} µs").reset_index().rename_axis(columns=None)
+    table = times.map(lambda seconds: show(seconds, "s"), na_action="ignore").reset_index().rename_axis(columns=None)
     yield table.rename(columns={"mode": "timer"})
 
 
 def tail(run: Run) -> Iterator[str | pd.DataFrame]:
-    median, far = (_median(run, "sync", "native 0B", metric) for metric in ("latency", "latency_p99.9"))
-    if median and far:
-        yield f"One launch in a thousand takes over {show(far, 's')}, which is {far / median:.1f} times the median."
+    if found := _alike(run, WAITED, (*WAITED[:2], "latency_p99.9")):
+        (median, far), timer = found
+        yield (
+            f"From compiled code with no argument, one launch in a thousand takes more than {show(far, 's')}. That is"
+            f" {far / median:.1f} times the median of {show(median, 's')} ({timer})."
+        )
     names = {"latency": "median", "latency_p99": "p99", "latency_p99.9": "p99.9"}
     rows = rows_of(run, test="sync").replace({"metric": names})
     if not rows.empty:

@@ -17,7 +17,7 @@ EXTRAS = {"prefetch_bytes": "{} ahead", "shared_bytes": "holding {}", "fetch_byt
 
 def address_figure(chunks: pd.DataFrame, test: str) -> Figure:
     chunks, unit = theme.scaled(chunks.assign(address=(chunks["start_bytes"] + chunks["size_bytes"] / 2) / GIB))
-    figure, axes = theme.panel(f"{LABELS[test]} by address", "place in the scratch memory (GiB)", f"bandwidth ({unit})")
+    figure, axes = theme.panel(f"{LABELS[test]} by address", "offset in the tested memory (GiB)", f"bandwidth ({unit})")
     theme.curves(axes, chunks, "address", "type", TYPES)
     if test in IN_ORDER:
         theme.draw_limit(axes, chunks["limit"].max())
@@ -35,7 +35,7 @@ def address_figure(chunks: pd.DataFrame, test: str) -> Figure:
     else:
         axes.set_ylim(0, 1.08 * chunks["median"].max())
     theme.plain_numbers(axes, "y")
-    theme.legend(figure, axes)
+    theme.legend(figure, axes, columns=4)
     return figure
 
 
@@ -46,15 +46,19 @@ def along_addresses(run: Run) -> Iterator[Figure]:
 
 def over_chunks(run: Run) -> Iterator[Figure]:
     for test, chunks in chunk_table(run).groupby("test", sort=False):
-        figure, axes = theme.panel(f"{LABELS[test]}: spread of chunks", height_in=1.2 + 0.35 * chunks["type"].nunique())
+        figure, axes = theme.panel(f"{LABELS[test]}: spread of chunks", height_in=1.4 + 0.35 * chunks["type"].nunique())
         offsets = dict(list((-100 * chunks["deficit"]).groupby(chunks["type"], sort=False)))
         look = {"widths": 0.6, "showfliers": False, "medianprops": {"color": theme.INK}}
         axes.boxplot(list(offsets.values()), orientation="horizontal", tick_labels=list(offsets), **look)  # type: ignore[arg-type]
         for row, (chunk_type, values) in enumerate(offsets.items(), 1):
             axes.plot(values, [row] * len(values), ".", color=theme.PALETTE[TYPES.index(chunk_type)], alpha=0.6)
+        lowest = next(chunks.nlargest(1, "deficit").itertuples())
+        axes.set_title(
+            f"slowest: {lowest.deficit:.1%} below, chunk {lowest.chunk}", loc="left", size=9, weight="normal"
+        )
         axes.invert_yaxis()
         axes.grid(axis="y", visible=False)
-        axes.set(xlabel="a chunk's rate against the median (%)", ylabel="")
+        axes.set(xlabel="difference from the median chunk (%)", ylabel="")
         axes.locator_params(axis="x", nbins=6)
         yield figure
 
@@ -74,15 +78,15 @@ def _choice(facts: pd.DataFrame) -> str:
 def by_pool(run: Run) -> Iterator[Figure | str | pd.DataFrame]:
     pools = where(run.measured, variant=POOLS)
     if pools.empty:
-        yield "Block pools are a matter of GPUs: on the host, every core takes an equal part of a chunk."
+        yield "This run has no block pools. They exist only in gpuchar's own GPU kernels."
         return
     if pools["variant"].nunique() == 1:
-        yield f"This run has one pool, {pools['variant'].iloc[0]}. The preset full, or memory.pools, compares all five."
+        yield f"This run used one pool, {pools['variant'].iloc[0]}. To compare more, use preset=full or memory.pools."
     else:
         for (test, mode), rows in pools.groupby(["test", "mode"], sort=False):
             yield theme.bars(f"{LABELS[test]}, {mode}: block pools", rows, "variant", "type", "bandwidth", TYPES)
     facts = where(run.facts, variant="tuned", name=["threads", "unroll", *EXTRAS])
     if not facts.empty:
-        yield "The search chose these threads a block × accesses in flight a thread."
+        yield "Tuning chose these settings, as threads per block × accesses in flight per thread."
         chosen = facts.groupby(["test", "type"], sort=False)[["mode", "name", "text"]].apply(_choice)
         yield chosen.unstack(sort=False).reset_index().rename_axis(columns=None)

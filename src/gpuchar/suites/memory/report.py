@@ -8,9 +8,9 @@ import pandas as pd
 from gpuchar.devices.amd import last_cache_bytes
 from gpuchar.findings import Finding, finding
 from gpuchar.stats import MAD_TO_SIGMA, estimate
-from gpuchar.suite.results import Headline, Run, best, slowed_by_clock, where
+from gpuchar.suite.results import Headline, Run, slowed_by_clock, where
 from gpuchar.suites.memory.settings import IN_ORDER, SCATTERED, WIDTH_BYTES, Memory
-from gpuchar.units import count, first_few, parse_size, show, show_size
+from gpuchar.units import count, first_few, in_words, parse_size, show, show_size
 
 LABELS = {
     "read": "Memory read",
@@ -20,6 +20,7 @@ LABELS = {
     "rwrite": "Scattered write",
     "rcopy": "Scattered copy",
 }
+FINDINGS = ("slow_region", "untested_memory", "small_working_set")
 CHUNK_COLUMNS = ["test", "type", "chunk", "start_bytes", "size_bytes", "median", "ci_low", "ci_high", "limit"]
 SLOW_DEFICIT, SLOW_DEVIATIONS = 0.02, 6
 FEWEST_PEERS = 3
@@ -28,13 +29,10 @@ CACHE_MULTIPLE = 4
 
 
 def main_rows(run: Run) -> pd.DataFrame:
-    """The rows of the block pool that stands for the device: tuned, or else the fastest."""
+    """For each test, the rows of one block pool: tuned, or else the fastest."""
     rows = run.measured
-    if rows.empty:
-        return rows
-    return where(
-        rows, variant="tuned" if (rows["variant"] == "tuned").any() else rows.loc[rows["median"].idxmax(), "variant"]
-    )
+    ranked = rows.assign(is_tuned=rows["variant"] == "tuned").sort_values(["is_tuned", "median"])
+    return rows[rows["variant"] == rows["test"].map(dict(zip(ranked["test"], ranked["variant"], strict=True)))]
 
 
 def _met_at_a_low_clock(table: pd.DataFrame, deficit: pd.Series) -> pd.Series:
@@ -46,18 +44,24 @@ def _met_at_a_low_clock(table: pd.DataFrame, deficit: pd.Series) -> pd.Series:
 
 
 def chunk_table(run: Run) -> pd.DataFrame:
+    """Kept with the run, because every plot and sentence about chunks reads these same rows."""
+    if "chunk_table" not in vars(run):
+        vars(run)["chunk_table"] = _chunk_table(run)
+    return vars(run)["chunk_table"]
+
+
+def _chunk_table(run: Run) -> pd.DataFrame:
     """Each chunk of each `seq` cell, with its deficit against the chunks of its own size, and whether it is slow.
 
-    Slow is more than 2% and six robust deviations below their median, with the whole interval at least 1% below.
+    Slow is more than 2% and six standard deviations below their median, with the whole interval at least 1% below.
+    The standard deviation is estimated from the median absolute deviation.
     """
     main = where(main_rows(run), mode="seq")
-    variants, slowed = (
-        set(main["variant"]),
-        set(main.loc[slowed_by_clock(main), ["test", "type"]].itertuples(index=False)),
-    )
+    pools = dict(zip(main["test"], main["variant"], strict=True))
+    slowed = set(main.loc[slowed_by_clock(main), ["test", "type"]].itertuples(index=False))
     rows = []
     for cell, record in run.records.items():
-        for variant in variants & set(record.samples) if cell.mode == "seq" and record.status == "ok" else ():
+        if cell.mode == "seq" and record.status == "ok" and (variant := pools.get(cell.test, "")) in record.samples:
             values: dict[int | None, list[float]] = {}
             for sample in record.samples[variant]:
                 values.setdefault(sample.part, []).append(sample.value)
@@ -86,34 +90,47 @@ def chunk_table(run: Run) -> pd.DataFrame:
 
 
 def headlines(run: Run) -> list[Headline]:
-    """Each test's best type and pool, one chunk at a time where that was measured."""
-    return [
-        line
-        for test, label in LABELS.items()
-        for line in best(label, run, test=test, mode="seq") or best(label, run, test=test)
-    ]
+    """Each test's fastest type, one chunk at a time where that was measured."""
+    lines, main = [], main_rows(run)
+    for test, label in LABELS.items():
+        rows = where(main, test=test).sort_values("median", ascending=False)
+        if len(rows := where(rows, mode="seq") if (rows["mode"] == "seq").any() else rows):
+            lines.append(Headline.of(label, next(rows.itertuples()), rows, main=test in IN_ORDER))
+    return lines
 
 
 def describe(run: Run) -> Iterator[str]:
-    lines = {line.label: line for line in headlines(run)}
-    verbs = {"read": "reads", "write": "writes", "copy": "copies"}
-    found = [(verb, lines[LABELS[test]]) for test, verb in verbs.items() if LABELS[test] in lines]
-    if found:
-        limit = found[0][1].limit
-        rates = [f"{verb} at {line.text}" + (f" ({line.share:.0%})" if limit > 0 else "") for verb, line in found]
-        peak = f", of a theoretical {show(limit, 'B/s')}" if limit > 0 else "; its theoretical limit is unknown"
-        yield f"Its memory {' and '.join(filter(None, [', '.join(rates[:-1]), rates[-1]]))}{peak}."
+    if lines := [line for line in headlines(run) if line.main]:
+        rates = [f"{line.source[1]} {line.text}" + f" ({line.share:.0%})" * (line.limit > 0) for line in lines]
+        peak = show(lines[0].limit, "B/s")
+        yield f"Sequential bandwidth with the fastest access width: {in_words(rates)}. The theoretical peak is {peak}."
     yield from evenness(run)
 
 
+def _lowest(chunks: pd.DataFrame) -> str:
+    """The lowest point of the plots of these chunks."""
+    row = next(chunks.nlargest(1, "deficit").itertuples())
+    excuse = " The GPU lowered its clock in that test, and the same chunk is not slow with wider accesses."
+    return (
+        f"the slowest is {row.deficit:.1%} below the median (chunk {row.chunk}, {row.test}, {row.type})."
+        + excuse * bool(row.by_clock)
+    )
+
+
 def evenness(run: Run) -> Iterator[str]:
-    chunks = where(chunk_table(run), test=IN_ORDER, by_clock=False)
+    chunks = where(chunk_table(run), test=IN_ORDER)
     if chunks["chunk"].nunique() >= FEWEST_PEERS:
         regions = chunks.drop_duplicates("chunk")
         covered = f"{count(len(regions), 'chunk')} ({show_size(regions['size_bytes'].sum())})"
         slow = chunks.loc[chunks["slow"], "chunk"].nunique()
-        outcome = f"{slow} {'is' if slow == 1 else 'are'} slow" if slow else "none stands out as slow"
-        yield f"Of {covered}, {outcome}: the slowest is {chunks['deficit'].max():.1%} below the median."
+        outcome = f"{slow} {'is' if slow == 1 else 'are'} slow" if slow else "none counts as slow"
+        yield f"Of {covered}, {outcome}. In the sequential tests, {_lowest(chunks)}"
+
+
+def scattered_evenness(run: Run) -> Iterator[str]:
+    chunks = where(chunk_table(run), test=SCATTERED)
+    if chunks["chunk"].nunique() >= FEWEST_PEERS:
+        yield f"In the scattered tests, which are not used to find slow chunks, {_lowest(chunks)}"
 
 
 def _slow_regions(run: Run) -> pd.DataFrame:
@@ -127,7 +144,7 @@ def slow_chunks(run: Run) -> Iterator[pd.DataFrame]:
         {
             "Slow chunk": row.chunk,
             "Starts at": show_size(row.start_bytes),
-            "Worst in": f"{row.test}, {row.type}",
+            "Slowest in": f"{row.test}, {row.type}",
             "Rate": show(row.median, "B/s"),
             "Below the median": f"{row.deficit:.1%}",
         }
@@ -165,20 +182,20 @@ def findings(run: Run) -> Iterator[Finding]:
 
 
 def widths_and_modes(run: Run) -> Iterator[str]:
-    rows = where(main_rows(run), test=IN_ORDER).set_index(["test", "type", "mode"])["median"].unstack()
-    if "seq" in rows:
-        alone = rows["seq"].dropna()
-        ratios = alone / alone.groupby("test").transform("max")
-        if alone.index.get_level_values("type").nunique() > 1:
-            test, chunk_type = ratios.idxmin()
+    main = main_rows(run)
+    for family, tests in (("sequential", IN_ORDER), ("scattered", SCATTERED)):
+        rows = where(main, test=tests, mode="seq")
+        if rows.groupby("test").size().max() > 1:
+            rows = rows.assign(fastest=rows.groupby("test")["median"].transform("max"))
+            row = next(rows.assign(ratio=rows["median"] / rows["fastest"]).nsmallest(1, "ratio").itertuples())
             yield (
-                f"Width costs most in the {test} test, where {WIDTH_BYTES[chunk_type]}-byte accesses ({chunk_type})"
-                f" reach {ratios.min():.0%} of the best type."
+                f"Among the {family} tests, the width matters most in {LABELS[row.test].lower()}: in mode seq,"
+                f" {row.type} reaches {show(row.median, row.unit)}, which is {row.ratio:.1%} of the fastest type's"
+                f" {show(row.fastest, row.unit)}."
             )
-        if not (others := rows.drop(columns="seq").div(rows["seq"], axis=0).stack().dropna()).empty:
-            yield f"All chunks at once give {others.min():.1%} to {others.max():.1%} of the rate of one at a time."
-    if not where(run.measured, test=SCATTERED).empty:
-        yield "Scattered tests count only the bytes that they ask for, though memory moves at least 32 at a time."
+    rates = main.set_index(["test", "type", "mode"])["median"].unstack()
+    if "seq" in rates and len(others := rates.drop(columns="seq").div(rates["seq"], axis=0).stack().dropna()):
+        yield f"Working on all chunks at once gives {others.min():.1%} to {others.max():.1%} of the rate of mode seq."
 
 
 def all_figures(run: Run) -> Iterator[pd.DataFrame]:

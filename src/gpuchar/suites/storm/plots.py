@@ -12,11 +12,11 @@ from gpuchar.suites.storm.report import phase_rows, slowdowns
 
 
 def phases(run: Run) -> Iterator[Figure]:
-    for quantity, title, label in (("rate", "Launches a second", "launches"), ("iteration", "One iteration", "time")):
+    for quantity, title, label in (("rate", "Launches per second", "launches"), ("iteration", "One iteration", "time")):
         if not (rows := where(phase_rows(run, quantity), test=BARE)).empty:
             yield theme.bars(title, rows, "phase", "variant", label, LEVELS)
 
 
 def slowdown(run: Run) -> Iterator[Figure]:
     if not (rows := slowdowns(run)).empty:
-        yield theme.bars("Slowdown under each wrapper", rows, "phase", "test", "time against the bare storm")
+        yield theme.bars("Slowdown under each wrapper", rows, "phase", "test", "time relative to no wrapper")

@@ -8,7 +8,7 @@ import pandas as pd
 from gpuchar.suite.results import Headline, Run, best, where
 from gpuchar.suites.storm import BARE
 from gpuchar.suites.storm.phases import PHASES
-from gpuchar.units import show
+from gpuchar.units import show, show_number
 
 
 def phase_rows(run: Run, quantity: str) -> pd.DataFrame:
@@ -34,10 +34,10 @@ def headlines(run: Run) -> list[Headline]:
 def describe(run: Run) -> Iterator[str]:
     rates = where(run.measured, test=BARE, metric="rate")
     callers = {"native": "from compiled code", "cupy": "through CuPy"}
-    if parts := [f"{row.median:,.0f} launches a second {callers[row.variant]}" for row in rates.itertuples()]:
-        yield f"The storm runs at {' and '.join(parts)}."
+    if parts := [f"{show(row.median, row.unit)} {callers[row.variant]}" for row in rates.itertuples()]:
+        yield f"Over all phases, the launch rate is {' and '.join(parts)}."
     for row in where(slowdowns(run), phase="all").itertuples():
-        yield f"Under {row.test} it takes {row.median:.2f} times as long."
+        yield f"Under {row.test}, the storm takes {show_number(row.median)} times as long."
 
 
 def phase_table(run: Run) -> Iterator[pd.DataFrame]:
@@ -58,12 +58,12 @@ def phase_table(run: Run) -> Iterator[pd.DataFrame]:
 def wrappers(run: Run) -> Iterator[str | pd.DataFrame]:
     counts = {row.test: json.loads(row.text) for row in where(run.facts, name="calls").itertuples()}
     if not any(counts.values()):
-        yield "No wrapper ran. Name one in the config, such as storm.wrappers: {nsys: [nsys, profile]}."
+        yield "No wrapper ran. To add one, set for example storm.wrappers: {nsys: [nsys, profile]}."
         return
     yield where(run.facts, name="command")[["test", "text"]].set_axis(["wrapper", "command"], axis=1)
     yield (
-        "A trace should hold exactly these calls, beside those that create the context, the kernels and the buffers."
-        " They include the checks, and the untimed pass that counts phase 1's launches."
+        "A trace should contain exactly these calls, in addition to those that create the context, the kernels and"
+        " the buffers. They include the checks, and the untimed pass that counts phase 1's launches."
     )
     calls = next(filter(None, counts.values()))  # the same under every wrapper
     yield pd.DataFrame({"call": name, "count": f"{made:,}"} for name, made in calls.items())

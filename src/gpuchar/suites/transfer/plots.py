@@ -30,7 +30,7 @@ def by_size(run: Run) -> Iterator[Figure]:
 def latencies(run: Run) -> Iterator[Figure]:
     if not (rows := sweep_rows(run, test=["h2d", "d2h"], metric="latency")).empty:
         rows, unit = theme.scaled(rows)
-        figure, axes = theme.panel("One small copy and its wait", "size of the copy", f"time ({unit})")
+        figure, axes = theme.panel("One small copy, including the wait", "size of the copy", f"time ({unit})")
         theme.curves(axes, rows.assign(route=rows["test"] + ", " + rows["type"]), "size_bytes", "route")
         axes.set_ylim(bottom=0)
         theme.size_axis(axes)
@@ -38,17 +38,22 @@ def latencies(run: Run) -> Iterator[Figure]:
         yield figure
 
 
-def peer_matrices(run: Run) -> Iterator[Figure | str]:
+def host_memory(run: Run) -> Iterator[Figure]:
+    if len(rows := where(run.measured, test="latency", metric="latency")):
+        yield theme.bars("A kernel's load from host memory", rows.assign(line="one load"), "type", "line", "latency")
+
+
+def peer_matrices(run: Run) -> Iterator[Figure]:
     """Of all devices together."""
     peers = where(run.measured, test="peer", metric=list(PEER_METRICS))
     if peers.empty:
-        yield "No pair of cards was measured."
         return
     import seaborn as sns
 
     for (mode, metric), rows in peers.groupby(["mode", "metric"], sort=False):
         rows, unit = theme.scaled(with_axes(rows, "peer"))
         figure, axes = theme.panel(f"{PEER_METRICS[metric]}, by {mode} ({unit})")
+        theme.note_cells(axes, rows)
         matrix = rows.pivot_table("median", "device", "peer")
         form = ",.0f" if rows["median"].min() >= 100 else ".3g"
         sns.heatmap(matrix, annot=True, fmt=form, cmap=theme.HEAT, vmin=0, cbar=False, annot_kws={"size": 8}, ax=axes)

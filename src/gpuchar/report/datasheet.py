@@ -1,0 +1,100 @@
+"""Each headline figure beside what the verdict expected of it."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote
+
+import pandas as pd
+
+from gpuchar.analysis.noise import metric_name
+from gpuchar.report.display import anchor
+from gpuchar.report.headlines import headlines
+from gpuchar.suite.results import Headline, row_key, where
+from gpuchar.units import show, show_range
+from gpuchar.verdict.runs import JudgedRun
+
+TILES = 8
+
+
+@dataclass(frozen=True)
+class Entry:
+    line: Headline
+    device: str
+    expected: str = ""
+    bound: float = math.nan
+    """Beyond it the figure is too slow."""
+    state: str = ""
+    """pass, warning or error; empty if the figure was not judged."""
+    remark: str = ""
+
+    def link(self, kind: str) -> str:
+        name = self.line.cell if kind == "plot" else " ".join(self.line.rows[0] if self.line.rows else ())
+        return f"{quote(self.line.source[0])}.html#{quote(anchor(kind, self.device, name))}"
+
+    @property
+    def interval(self) -> str:
+        half = (self.line.high - self.line.low) / 2 / self.line.value if self.line.value else math.nan
+        return "" if math.isnan(half) else f"±{max(half, 0.0001):.2%}"
+
+    @property
+    def share(self) -> str:
+        line, kind = self.line, "stated" if self.line.unit == "B" else "peak"
+        return "" if math.isnan(line.limit) else f"{line.share:.0%} of {kind} {show(line.limit, line.unit)}"
+
+    @property
+    def meter(self) -> tuple[float, float] | None:
+        """The figure and its bound, in percent of the theoretical peak."""
+        if math.isnan(self.line.limit) or self.line.unit == "B":
+            return None
+        return min(100, 100 * self.line.share), 100 * self.bound / self.line.limit
+
+
+def _by_key(rows: pd.DataFrame) -> dict[tuple[str, ...], list[Any]]:
+    found: dict[tuple[str, ...], list[Any]] = {}
+    for row in rows.itertuples():
+        found.setdefault(row_key(row), []).append(row)
+    return found
+
+
+def _expected(bounded: list[Any], scored: list[Any]) -> tuple[str, float]:
+    """In words, and the bound. The best of several rows is expected to reach the best of their ranges."""
+    if not bounded:
+        return "".join(f"about {show(row.expected, row.unit)} ({row.against})" for row in scored[:1]), math.nan
+    unit, (strictest, side) = bounded[0].unit, (max, "least") if bounded[0].better == "higher" else (min, "most")
+    bound = strictest(row.bound for row in bounded)
+    if ranged := [row for row in bounded if not math.isnan(row.low)]:
+        return show_range(strictest(row.low for row in ranged), strictest(row.high for row in ranged), unit), bound
+    return f"at {side} {show(bound, unit)}", bound
+
+
+def _entry(line: Headline, device: str, bounded: list[Any], scored: list[Any]) -> Entry:
+    expected, bound = _expected(bounded, scored)
+    slow = [(row, "warning" if math.isnan(row.low) else "error") for row in bounded if row.speed < 1]
+    if not (slow := slow + [(row, "error") for row in scored if row.outlier]):
+        return Entry(line, device, expected, bound, "pass" if expected else "")
+    rows = [row for row, _ in slow]
+    is_own = line.rows[0] in map(row_key, rows)
+    remark = "too slow" if is_own else f"{metric_name(rows[0])} is too slow: {show(rows[0].median, rows[0].unit)}"
+    return Entry(line, device, expected, bound, min(state for _, state in slow), remark)
+
+
+def entries(run: JudgedRun) -> list[Entry]:
+    """Of one device. A headline is judged by its own row and by the rows that it was chosen from."""
+    name, verdict = run.device.name, run.verdict
+    bounds = _by_key(where(verdict.bounds, device=name))
+    scores = _by_key(where(verdict.scores, device=name, against=["peers", "baseline"]))
+
+    def rows_of(line: Headline, table: dict[tuple[str, ...], list[Any]]) -> list[Any]:
+        """A cache's size is only inferred from its rows."""
+        return [row for key in line.rows for row in table.get(key, ()) if row.unit == line.unit]
+
+    return [_entry(line, name, rows_of(line, bounds), rows_of(line, scores)) for line in headlines(run)]
+
+
+def main_labels(cards: list[list[Entry]]) -> list[str]:
+    """The figures of the first screen: those that suites call main, and then others, first those with a peak."""
+    lines = {entry.line.label: entry.line for card in cards for entry in card if entry.line.unit != "B"}
+    ranked = sorted(lines.values(), key=lambda line: (not line.main, math.isnan(line.limit)))
+    chosen = {line.label for place, line in enumerate(ranked) if place < TILES or line.main}
+    return [label for label in lines if label in chosen]
