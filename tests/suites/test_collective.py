@@ -1,6 +1,7 @@
 """The suite collective on the stand-in for NCCL: who is blamed, what limits it, and the verdict."""
 
 import emulator
+import pandas as pd
 import pytest
 from helpers import measure_cell
 from stored_runs import CARD, record_of, store_run
@@ -16,6 +17,7 @@ from gpuchar.suites.collective import measure, report
 from gpuchar.suites.collective.limit import bus_limit
 from gpuchar.units import GIB, MIB
 from gpuchar.verdict.judgement import judge
+from gpuchar.verdict.outliers import find_outliers, slow_card_findings
 
 ALL_REDUCE, ALL_GATHER = (f"collective/{test}/all/float32" for test in ("all_reduce", "all_gather"))
 NVLINK_4 = {"Field91": 18, "Field165": 1, "Field164": 26_562}
@@ -218,3 +220,13 @@ def test_a_failure_is_charged_to_its_suspect_alone(tmp_path, failure, code, susp
     run = store_run(tmp_path, {ALL_REDUCE: [record, Record("skipped"), Record("skipped")]}, *CARDS)
     assert findings(run, "wrong_data", "failed_cell") == [(code, "node1", charged)]
     assert findings(run, "nothing_measured") == [("nothing_measured", "node1", "")]
+
+
+def test_a_host_is_compared_with_like_hosts(tmp_path):
+    """The slow one is above the floor, and all are virtual machines."""
+    tables = []
+    for host, gb_s in {"a": 359, "b": 361, "c": 358, "d": 360, "e": 362, "f": 359, "g": 360, "slow": 270}.items():
+        cards = [card.model_copy(update={"host": host}) for card in CARDS]
+        tables.append(store_run(tmp_path / host, {ALL_GATHER: measured("all_gather", gb_s, 450)}, *cards).summary)
+    found = slow_card_findings(find_outliers(pd.concat(tables, ignore_index=True)).assign(cause=""))
+    assert [(f.code, f.host, f.device) for f in found] == [("slow_card", "slow", "")]
