@@ -75,7 +75,7 @@ def compare(ranks: int, seconds: float, folder: Path) -> float:
         peer.join()
     for name, taken in times.items():
         print(f"  {name:<8} median {1e3 * statistics.median(taken):.1f} ms of", *(f"{1e3 * t:.1f}" for t in taken))
-    return statistics.median(ours / theirs for ours, theirs in zip(*times.values(), strict=True))
+    return statistics.median(ours / theirs for ours, theirs in zip(times["gpuchar"], times["torch"], strict=True))
 
 
 def main() -> int:

@@ -168,7 +168,7 @@ class Team:
         """One rank's fault can spoil every rank's result, so the ranks with a wrong result are not simply blamed."""
         wrong = [rank for rank, reply in enumerate(replies) if reply["wrong"]]
         first = replies[wrong[0]]["wrong"][0]
-        ranks, why = [], ""
+        ranks, why = list[int](), ""
         with suppress(RankFailure):  # which must not hide the wrong data
             ranks, why = self._trace(test, size_bytes, replies)
         if not ranks and test in SAME_RESULT and len(wrong) == 1:

@@ -25,11 +25,11 @@ ROOT = 0
 
 
 class Part(NamedTuple):
-    """`count` words of a result, from word `start` on. They are the inputs of the ranks in `sources`, summed if there
+    """A range of a result, from word `start` on. It holds the inputs of the ranks in `sources`, summed if there
     are several, from word `first` on."""
 
     start: int
-    count: int
+    words: int
     sources: range
     first: int = 0
 
@@ -120,7 +120,7 @@ class Worker:
         return [Part(0, count, range(source, source + 1))]
 
     def _launch(self, name: str, address: int, part: Part, *more: object) -> None:
-        words = np.uint64(address + part.start * WORD_BYTES), np.uint64(part.count), np.uint64(part.first)
+        words = np.uint64(address + part.start * WORD_BYTES), np.uint64(part.words), np.uint64(part.first)
         inputs = map(np.uint32, (self._key, part.sources.start, part.sources.stop, self._bits))
         self.gpu.run(launch(self._kernels[name], full_grid_blocks(self.gpu), THREADS, *words, *inputs, *more))
 
@@ -129,7 +129,7 @@ class Worker:
         for part in parts:
             self._launch("check_result", address, part, self._mismatches.cleared())
             try:
-                self._mismatches.conclude(what + f" from rank {part.sources.start}" * (len(parts) > 1), part.count, 4)
+                self._mismatches.conclude(what + f" from rank {part.sources.start}" * (len(parts) > 1), part.words, 4)
             except WrongData as error:
                 offset_bytes = part.start * WORD_BYTES + (error.offset_bytes or 0)
                 wrong.append({"source": part.sources.start, "text": str(error), "offset_bytes": offset_bytes})

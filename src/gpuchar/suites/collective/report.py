@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from gpuchar.suite import ALL
-from gpuchar.suite.results import Headline, Run, axis, best, sweep_rows
+from gpuchar.suite.results import Headline, Run, axis, sweep_rows
 from gpuchar.units import show, show_size
 
 NAMES = {"all_to_all": "All-to-all", "send_receive": "Send/receive"}
@@ -24,11 +24,11 @@ def sweeps(run: Run, metric: str) -> pd.DataFrame:
 
 def _at_one_end(run: Run, metric: str, end: int) -> dict[str, tuple[Headline, str]]:
     """By sweep: the figure at its smallest size (0) or its largest (-1), and that size."""
-    found = {}
+    found: dict[str, tuple[Headline, str]] = {}
     for name, rows in sweeps(run, metric).sort_index().groupby("name", sort=False):
-        row = rows.sort_values("size_bytes", kind="stable").iloc[end]
-        wanted = row[["test", "mode", "type", "variant", "metric"]].to_dict()
-        found[name] = best(f"{name} {metric.replace('_', ' ')}", run, **wanted)[0], show_size(row["size_bytes"])
+        row = [*rows.sort_values("size_bytes", kind="stable").itertuples()][end]
+        is_main = not found and metric == "bus_bandwidth"
+        found[name] = Headline.of(f"{name} {metric.replace('_', ' ')}", row, main=is_main), show_size(row.size_bytes)
     return found
 
 
@@ -53,7 +53,7 @@ def table(run: Run) -> Iterator[pd.DataFrame]:
                 "largest size": size,
                 "bus bandwidth": line.with_share,
                 "algorithm bandwidth": algorithm[name][0].text,
-                "half of that at": show(half, "B"),
+                "size for half the bandwidth": show(half, "B"),
                 "latency": f"{latency[name][0].text} for {latency[name][1]}",
             }
         )
