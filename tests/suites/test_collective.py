@@ -8,6 +8,7 @@ from stored_runs import CARD, record_of, store_run
 
 from gpuchar.config.layers import resolve
 from gpuchar.errors import GpucharError
+from gpuchar.report.notebooks import execute
 from gpuchar.store.cells import Record
 from gpuchar.store.figures import Figure
 from gpuchar.suite.ranks import operations, team, transport
@@ -230,3 +231,10 @@ def test_a_host_is_compared_with_like_hosts(tmp_path):
         tables.append(store_run(tmp_path / host, {ALL_GATHER: measured("all_gather", gb_s, 450)}, *cards).summary)
     found = slow_card_findings(find_outliers(pd.concat(tables, ignore_index=True)).assign(cause=""))
     assert [(f.code, f.host, f.device) for f in found] == [("slow_card", "slow", "")]
+
+
+def test_the_notebook(tmp_path):
+    records = {ALL_REDUCE: measured("all_reduce", 481, 700), ALL_GATHER: measured("all_gather", 359, 450)}
+    execute("collective", folder := store_run(tmp_path, records, *CARDS).folder)
+    text = folder.notebook("collective").read_text()
+    assert "481 GB/s (69% of 700 GB/s)" in text and "Bus bandwidth by size" in text and "Latency by size" in text
