@@ -211,7 +211,7 @@ def test_bus_bandwidth_against_the_links(tmp_path, gather_gb_s, codes):
     run = store_run(tmp_path, records, *CARDS)
     assert findings(run, "slow_collective", "above_limit", "skipped_cells") == [(code, "node1", "") for code in codes]
     lines = {line.label: line.value for line in report.headlines(run.per_device()[0].of_suite("collective"))}
-    assert lines["All-reduce bus bandwidth"] == pytest.approx(481e9) and "All-reduce latency" in lines
+    assert lines["All-reduce bus bandwidth"] == pytest.approx(481e9) and "All-reduce latency at 1 MiB" in lines
 
 
 @pytest.mark.parametrize(("failure", "code"), [("wrong_data", "wrong_data"), ("timeout", "failed_cell")])
@@ -237,4 +237,8 @@ def test_the_notebook(tmp_path):
     records = {ALL_REDUCE: measured("all_reduce", 481, 700), ALL_GATHER: measured("all_gather", 359, 450)}
     execute("collective", folder := store_run(tmp_path, records, *CARDS).folder)
     text = folder.notebook("collective").read_text()
-    assert "481 GB/s (69% of 700 GB/s)" in text and "Bus bandwidth by size" in text and "Latency by size" in text
+    assert (
+        "over 8 GPUs together reaches a bus bandwidth of 481 GB/s (69% of 700 GB/s)" in text
+        and "Bus bandwidth by size" in text
+        and "Latency by size" in text
+    )

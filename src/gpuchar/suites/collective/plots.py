@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import pandas as pd
 from matplotlib.figure import Figure
 
 from gpuchar.suite import theme
@@ -9,9 +10,7 @@ from gpuchar.suite.results import Run
 from gpuchar.suites.collective.report import sweeps
 
 
-def _by_size(run: Run, metric: str) -> Iterator[Figure]:
-    if (rows := sweeps(run, metric)).empty:
-        return
+def _by_size(rows: pd.DataFrame, metric: str) -> Figure:
     rows, unit = theme.scaled(rows)
     quantity = metric.replace("_", " ")
     figure, axes = theme.panel(f"{quantity.capitalize()} by size", "size of the array", f"{quantity} ({unit})")
@@ -24,13 +23,19 @@ def _by_size(run: Run, metric: str) -> Iterator[Figure]:
         axes.set_ylim(bottom=0)
     theme.size_axis(axes)
     theme.legend(figure, axes, columns=3 if rows["name"].str.len().max() < 16 else 2)
-    yield figure
+    return figure
+
+
+def _for_each_mode(run: Run, *metrics: str) -> Iterator[Figure]:
+    """Imported results may also be in place."""
+    for metric in metrics:
+        for _, rows in sweeps(run, metric).groupby("mode", observed=True):
+            yield _by_size(rows, metric)
 
 
 def bandwidths(run: Run) -> Iterator[Figure]:
-    yield from _by_size(run, "bus_bandwidth")
-    yield from _by_size(run, "algorithm_bandwidth")
+    return _for_each_mode(run, "bus_bandwidth", "algorithm_bandwidth")
 
 
 def latencies(run: Run) -> Iterator[Figure]:
-    return _by_size(run, "latency")
+    return _for_each_mode(run, "latency")

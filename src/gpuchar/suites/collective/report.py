@@ -1,11 +1,12 @@
 """What the collective suite's figures say. Imported cells may have other tests and types, and lack our facts."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import pandas as pd
 
 from gpuchar.suite import ALL
-from gpuchar.suite.results import Headline, Run, axis, sweep_rows
+from gpuchar.suite.results import ROW_KEY, Headline, Run, axis, sweep_rows, where
 from gpuchar.units import show, show_size
 
 NAMES = {"all_to_all": "All-to-all", "send_receive": "Send/receive"}
@@ -18,7 +19,7 @@ def sweeps(run: Run, metric: str) -> pd.DataFrame:
     name = rows["test"].astype(str).map(lambda test: NAMES.get(test, test.replace("_", "-").capitalize()))
     for detail in (rows["mode"], rows["type"], axis(rows, "cards").map("{} GPUs".format)):
         if detail.nunique() > 1:
-            name += detail.astype(str).map(lambda word: "" if word == ALL else f", {word.replace('_', ' ')}")
+            name += detail.astype(str).map(lambda word: "" if word == ALL else f" ({word.replace('_', ' ')})")
     return rows.assign(name=name)
 
 
@@ -33,13 +34,16 @@ def _at_one_end(run: Run, metric: str, end: int) -> dict[str, tuple[Headline, st
 
 
 def headlines(run: Run) -> list[Headline]:
-    latencies = [line for line, _ in _at_one_end(run, "latency", 0).values()]
+    latencies = [
+        replace(line, label=f"{line.label} at {size}") for line, size in _at_one_end(run, "latency", 0).values()
+    ]
     return [*(line for line, _ in _at_one_end(run, "bus_bandwidth", -1).values()), *latencies[:1]]
 
 
 def describe(run: Run) -> Iterator[str]:
     for name, (line, size) in [*_at_one_end(run, "bus_bandwidth", -1).items()][:1]:
-        yield f"{name} of {size} reaches a bus bandwidth of {line.with_share}."
+        cards = axis(where(run.measured, variant=line.rows[0][ROW_KEY.index("variant")]), "cards").iloc[0]
+        yield f"{name} of {size} over {cards} GPUs together reaches a bus bandwidth of {line.with_share}."
 
 
 def table(run: Run) -> Iterator[pd.DataFrame]:
