@@ -1,9 +1,14 @@
 """The suite collective on the stand-in for NCCL: who is blamed, what limits it, and the verdict."""
 
+import os
+import signal
+from contextlib import suppress
+
 import emulator
 import pandas as pd
+import psutil
 import pytest
-from helpers import measure_cell
+from helpers import measure_cell, wait_until
 from stored_runs import CARD, record_of, store_run
 
 from gpuchar.config.layers import resolve
@@ -242,3 +247,19 @@ def test_the_notebook(tmp_path):
         and "Bus bandwidth by size" in text
         and "Latency by size" in text
     )
+
+
+@pytest.mark.parametrize("at_once", [True, False])
+def test_ranks_end_when_their_leader_is_killed(emulated, tmp_path, at_once):
+    def ranks():
+        return [p for p in psutil.process_iter(["cmdline"]) if str(tmp_path) in (p.info["cmdline"] or ())]
+
+    emulator.cards(gpus=2, nccl={"stop": ["*/1"]})
+    if (leader := os.fork()) == 0:
+        with suppress(BaseException), Team(tmp_path, [Seat("here", "gpu0"), Seat("here", "gpu1")], 64) as both:
+            both.time("all_reduce", 64)
+        os._exit(0)
+    wait_until(lambda: any(at_once or p.status() == psutil.STATUS_STOPPED for p in ranks()))
+    os.kill(leader, signal.SIGKILL)
+    os.waitpid(leader, 0)
+    wait_until(lambda: not ranks(), 30)

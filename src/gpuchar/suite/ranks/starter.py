@@ -3,6 +3,8 @@
 import os
 import signal
 
+import psutil
+
 from gpuchar.devices.host import die_with_parent
 from gpuchar.suite.ranks import rank
 from gpuchar.suite.ranks.mailbox import END, Mailbox, Seat, polling
@@ -11,11 +13,13 @@ from gpuchar.suite.ranks.mailbox import END, Mailbox, Seat, polling
 def run_ranks(mailbox: Mailbox) -> None:
     die_with_parent()
     (plan,) = mailbox.plan.receive()
+    if plan["parent"] and not psutil.pid_exists(plan["parent"]):  # it died before we asked to die with it
+        return
     seats = [Seat(*seat) for seat in plan["seats"]]
     os.environ.update(plan["environment"])
     running = {}
     for number, seat in enumerate(seats):
-        if plan["is_local"] or seat.host == os.environ["SLURMD_NODENAME"]:
+        if plan["parent"] or seat.host == os.environ["SLURMD_NODENAME"]:
             if (pid := os.fork()) == 0:
                 try:
                     die_with_parent()

@@ -1,5 +1,6 @@
 """The leader of a group of ranks: it starts them, has them time collectives, and names one that fails."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -58,7 +59,8 @@ class Team:
 
     def __enter__(self) -> Self:
         self._mailbox.create(len(self.seats))
-        self._mailbox.plan.send(seats=self.seats, is_local=not self._launcher, environment=self._environment)
+        parent = None if self._launcher else os.getpid()
+        self._mailbox.plan.send(seats=self.seats, parent=parent, environment=self._environment)
         self._process = subprocess.Popen(self._command, stdin=subprocess.DEVNULL, stdout=2)
         try:
             self._introductions = self._collect("while starting", self._start_s)
