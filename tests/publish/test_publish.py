@@ -94,9 +94,9 @@ def test_the_site_works_under_a_prefix_and_names_stay_text(chromium, address, wi
         summary.click()
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     links = page.evaluate("[...document.links].map(link => link.href)")
-    assert len(links) == 2 * 10 and all(link.startswith(address) and page.request.get(link).ok for link in links)
+    assert len(links) == 1 + 11 + 10 and all(link.startswith(address) and page.request.get(link).ok for link in links)
     for name in (SCRIPT, "Caches", "All runs"):
-        page.get_by_role("link", name=name).click()
+        page.get_by_role("link", name=name).first.click()
         assert f"=cmd() {SCRIPT}" in page.inner_text("body") and page.locator("script, img[onerror]").count() == 0
     assert page.url == f"{address}index.html"
     assert errors == [] and all(url.startswith(address) for url in requests)
@@ -173,10 +173,10 @@ def test_a_fleet_whose_hosts_are_named_like_devices(tmp_path):
     copy = load(tmp_path / "download/fleet")
     assert alias(KEY, "host", "gpu2") in (folder / "index.html").read_text()
     assert re.findall(rf"gpu[12\[]|Sgpu|gpu0 hung|quokka|bob|{HOST}", all_text(site)) == []
-    hosts = [alias(KEY, "host", host) for host in ("gpu0", "gpu1")]
+    hosts = sorted(alias(KEY, "host", host) for host in ("gpu0", "gpu1"))
     assert [(node.name, node.device.host, node.device.name) for node in copy.nodes] == [(h, h, "gpu0") for h in hosts]
-    assert list(copy.summary["median"].dropna()) == list(fleet.summary["median"].dropna())
-    assert list(copy.findings["code"]) == list(fleet.findings["code"])
+    assert sorted(copy.summary["median"].dropna()) == sorted(fleet.summary["median"].dropna())
+    assert sorted(copy.findings["code"]) == sorted(fleet.findings["code"])
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import os
 import pwd
 import re
 import secrets
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -21,13 +22,18 @@ NO_IDENTITY = ("", "unknown", "cpu", "reference")
 WORD = r"(?<![^\W_])(?:{})(?![^\W_])"
 HOMES = r"/(?:home|users|Users)/([\w.-]+)"
 PATTERNS = {
+    # It may name a host or a network that the run knows nothing else of. Numbers and words such as INFO stay.
+    "setting": r"\b[NR]CCL_\w+=(?!(?:[A-Z]+|-?\d+),?(?:\s|$))\S+",
     # In quotes a path may hold anything. Outside, a space belongs to it if the next word has a slash too.
     "path": r"""(?<=')~?/[^']+(?=')|(?<=")~?/[^"]+(?=")"""
     r"""|(?:(?<![\w.)\]<])|(?<=\s-\w)|(?<=^-\w))(?:~[\w-]*|\.\.?)?/[^\s'",;:)]+(?: \w[\w.-]*/[^\s'",;:)]+)*""",
     "uuid": r"(?:GPU-|MIG-)?[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
     r"|(?i:(?:GPU|MIG)-[0-9a-f]{4}[0-9a-f-]*)",
-    "user": r"(?<![\w.-])[\w.-]+(?=@)",
+    "user": r"(?<![\w.+%-])[\w.+%-]+(?=@)",
+    "address": r"(?<![\w.])(?:(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)\.){3}(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)(?!\.?\w)"
+    r"|(?i:(?<![\w:])(?:(?:[0-9a-f]{1,4}:){7}|(?:[0-9a-f]{1,4}:)+:(?:[0-9a-f]{1,4}:)*)[0-9a-f]{1,4}(?!\w))",
 }
+DOMAIN = r"(?:\.[^\W_][\w-]*)*"
 
 
 def alias_key() -> bytes:
@@ -58,16 +64,18 @@ class Aliases:
         self._kinds = dict.fromkeys(self.words, "name")
         for run in runs:
             self._kinds |= _identities(run)
-        names = sorted((name for name in self._kinds if name not in NO_IDENTITY), key=len, reverse=True)
+        names = [name for name in self._kinds if name not in NO_IDENTITY and not re.fullmatch(PATTERNS["uuid"], name)]
         hosts = [name for name in names if self._kinds[name] == "host"]
         self._short = {host.partition(".")[0]: host for host in hosts}
         stems = {found[0] for host in hosts if (found := re.match(r"\D+(?=\d)", host))}
         patterns = PATTERNS | {
             "hosts": rf"(?<![^\W_])(?:{_any(stems)})\d*\[[\d,-]+\][\w.-]*",
-            "host": WORD.format(_any([*hosts, *self._short])) + r"(?:\.[a-z][\w-]*)*",
+            "host": WORD.format(_any([*hosts, *self._short])) + DOMAIN,
+            "domain": rf"(?<=@)[^\W_][\w-]*{DOMAIN}",
             "known": WORD.format(_any(names)),
         }
         self._pattern = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in patterns.items()))
+        self._texts: dict[str, str] = {}
 
     @property
     def fingerprint(self) -> str | None:
@@ -80,12 +88,17 @@ class Aliases:
 
     def _replacement(self, found: re.Match[str]) -> str:
         kind, name = found.lastgroup or "", found[0]
+        if kind == "setting":
+            variable, _, value = name.partition("=")
+            return f"{variable}={self.of('name', value)}"
         if kind == "host" and name not in self._kinds:
-            name = self._short[name.partition(".")[0]]
+            name = self._short.get(name.partition(".")[0], name)
         return self.of(self._kinds[name] if kind == "known" else kind, name)
 
     def in_text(self, text: str) -> str:
-        return text if self.key is None else self._pattern.sub(self._replacement, text)
+        if self.key is not None and text not in self._texts:  # a fleet's nodes repeat each other's texts
+            self._texts[text] = self._pattern.sub(self._replacement, text)
+        return self._texts.get(text, text)
 
     def within(self, value: Any) -> Any:
         """For settings, where a string that starts as a path does is one to its end."""
@@ -99,7 +112,15 @@ class Aliases:
 
 
 def _any(names: Iterable[str]) -> str:
-    return "|".join(map(re.escape, names)) or "(?!)"
+    """A pattern for the longest of these names. It is a tree of their beginnings, since a fleet has thousands."""
+    rests = defaultdict(list)
+    for name in set(names):
+        rests[name[:1]].append(name[1:])
+    branches = [
+        re.escape(first) + (re.escape(rest[0]) if len(rest) == 1 else f"(?:{_any(rest)})")
+        for first, rest in sorted(rests.items(), reverse=True)
+    ]
+    return "|".join(branches) or "(?!)"
 
 
 def _identities(run: Run) -> dict[str, str]:
@@ -110,7 +131,11 @@ def _identities(run: Run) -> dict[str, str]:
         with suppress(KeyError):
             users.append(pwd.getpwuid(user_id).pw_name)
     hosts = [manifest.host.get("name"), *(d.host for d in manifest.devices), *(node.name for node in manifest.nodes)]
+    hosts += [path.name for path in run.folder.history.glob("*/")]
+    # An imported test between hosts is stored as one device, with their names for a UUID.
+    hosts += [host for d in manifest.devices if d.name.startswith("nodes") for host in d.uuid.split(",")]
     names = {
+        "domain": [domain for host in hosts if host and "." in (domain := host.partition(".")[2])],
         "name": [cluster.get("account"), cluster.get("reservation")],
         "user": users,
         "serial": [device.serial for device in manifest.devices],

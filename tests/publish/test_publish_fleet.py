@@ -1,0 +1,158 @@
+"""Fleets and histories on a published site, and what aliases must not give away."""
+
+import json
+import re
+import shutil
+from functools import partial
+
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+from dated_runs import WRONG, dated_run, uuid_of
+from helpers import in_this_process
+from stored_runs import READ
+from test_publish import KEY, all_text
+
+from gpuchar import load
+from gpuchar.analysis import columnar, fleet
+from gpuchar.publish import copies
+from gpuchar.publish import site as sites
+from gpuchar.publish.aliases import KEY_VARIABLE, Aliases, alias
+
+HOSTS = [f"wombat{n}" for n in range(1, 7)]
+
+
+@pytest.fixture
+def run(tmp_path):
+    return partial(dated_run, tmp_path / "runs")
+
+
+@pytest.fixture
+def site(tmp_path):
+    return tmp_path / "site"
+
+
+@pytest.fixture
+def gpuchar(capsys, monkeypatch):
+    """Without a run's own pages, which take seconds each."""
+    monkeypatch.setattr(sites, "_render", lambda run, folder: None)
+    monkeypatch.setenv(KEY_VARIABLE, KEY.decode())
+
+    def succeeding(*arguments):
+        code, text = in_this_process(capsys, *arguments, *["--no-report"] * (arguments[0] == "merge"))
+        assert code == 0, text
+        return text
+
+    return succeeding
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_aliases_keep_neither_names_nor_the_order_of_hosts(run, gpuchar, site, tmp_path, monkeypatch, is_large):
+    if is_large:
+        monkeypatch.setattr(fleet, "LARGE_BYTES", 0)
+        monkeypatch.setattr(columnar, "PIECE_ROWS", 2)
+        monkeypatch.setattr(copies, "HOSTS_A_PART", 4)
+    runs = [run(host, f"2026-02-01T09:0{i}:00+00:00", {host: 1 + i / 1e4}) for i, host in enumerate(HOSTS)]
+    path = tmp_path / "fleet"
+    gpuchar("merge", *runs, run("quokka", 1, {"wombat2": WRONG}), "--remove", "quokka", "--to", path)
+    (path / "thresholds.yaml").write_text("# by bob@quokka.example\nwaive: [throttled]\n")
+    gpuchar("publish", path, "--to", site, "--anonymize")
+
+    secrets = ["wombat", "quokka", "09:0[1-9]", *map(uuid_of, HOSTS), *(d.serial for d in load(path).devices)]
+    assert re.findall("|".join(secrets), all_text(site)) == []
+    (data,) = site.glob("runs/*/data")
+    shutil.unpack_archive(data / "run.zip", tmp_path / "download")
+    copy, names = load(tmp_path / "download/fleet"), [alias(KEY, "host", host) for host in HOSTS]
+    assert names != sorted(names)
+    assert [n.name for n in copy.manifest.nodes] == [d.host for d in copy.devices] == sorted(names)
+    assert list(copy.summary["host"]) == list(pd.read_parquet(data / "summary.parquet")["host"]) == sorted(names)
+    assert list(copy.summary.set_index("host")["median"][names]) == list(load(path).summary["median"])
+    assert [(f.code, f.host) for f in copy.finding_list if f.counts] == [("wrong_data", names[1])]
+    assert (data / "summary.json").exists() != is_large
+    if is_large:
+        stored = pq.ParquetFile(data / "summary.parquet").read_row_group(0)["host"].chunk(0).dictionary.to_pylist()
+        assert stored == sorted(names)[: len(stored)]
+    assert alias(KEY, "host", "quokka") in (site / "gpu-history/index.html").read_text()
+
+
+def test_no_real_name_is_in_the_site_at_any_moment(run, gpuchar, site, monkeypatch):
+    seen = []
+
+    def watched(function):
+        def call(*arguments, **options):
+            seen.append(all_text(site) if site.exists() else "")
+            return function(*arguments, **options)
+
+        return call
+
+    path = run(HOSTS[0], 1, {"x": 1})
+    (site / ".publish-killed").mkdir(parents=True)
+    gpuchar("publish", run("other", 1, {"y": 1}), "--to", site)
+    for name in ("_render", "_write_data", "_entry", "_take_down", "_write_index", "write_card_pages"):
+        monkeypatch.setattr(sites, name, watched(getattr(sites, name)))
+    gpuchar("publish", path, path, "--to", site, "--anonymize")
+    assert len(seen) > 10 and not any(HOSTS[0] in text or uuid_of("x") in text for text in seen)
+    assert list(site.glob(".publish-*")) == []
+
+
+@pytest.mark.parametrize("options", [[], ["--anonymize"]])
+def test_a_run_has_one_entry_at_one_address(run, gpuchar, site, tmp_path, options):
+    path = tmp_path / "fleet"
+    gpuchar("merge", run("b", 2, {"y": 1}), "--to", path)
+    gpuchar("publish", path, "--to", site, *options)
+    (address,) = site.glob("runs/*")
+    gpuchar("merge", run("a", 1, {"x": 0.999}), run("b", 3, {"y": 1.001}), "--to", path)
+    assert "lists 1 run" in gpuchar("publish", path, "--to", site, "--anonymize")
+    assert list(site.glob("runs/*")) == [address]
+    assert json.loads((address / "run.json").read_text())["figures"] == {"Memory read (median)": "3,000 GB/s"}
+
+    twins = [run(host, 4, {host: 1}).rename(tmp_path / host) for host in ("c", "d")]  # of one second and one figure
+    assert "lists 3 runs" in gpuchar("publish", *twins, "--to", site, "--anonymize")
+    shutil.rmtree(twins[0])
+    resumed = run("c", 4, {"c": 1.002}, ["memory/copy/seq/int4", READ]).rename(twins[0])
+    assert "lists 3 runs" in gpuchar("publish", resumed, "--to", site, "--anonymize")
+
+
+def test_a_cards_history_spans_the_runs_of_the_site(run, gpuchar, site, tmp_path, chromium):
+    runs = [run(host, day, {"x": 1 - 0.02 * day, "y": 1}) for day, host in enumerate(HOSTS[:3], 1)]
+    gpuchar("publish", runs[0], "--to", site, "--anonymize")
+    assert "GPU history" not in (site / "index.html").read_text()
+    next(site.glob("runs/*/data/gpu-history.parquet")).unlink()  # as in a site of an earlier release
+    gpuchar("merge", runs[2], "--to", tmp_path / "fleet")
+    gpuchar("publish", runs[2], runs[1], tmp_path / "fleet", "--to", site, "--anonymize")
+
+    page = chromium.new_page(viewport={"width": 360, "height": 740}, color_scheme="dark")
+    page.goto((site / "index.html").as_uri())
+    page.get_by_role("link", name="GPU history").click()
+    assert "2 GPUs were measured more than once. 1 is drifting. 2 moved" in page.inner_text(".verdict")
+    page.locator("tbody a").first.click()
+    card = page.locator(f"#{alias(KEY, 'uuid', uuid_of('x'))}")
+    assert "from 2,940 GB/s to 2,820 GB/s over 3 runs" in card.inner_text() and card.locator("svg").count() == 1
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    assert max(map(int, re.findall(r"\d+", page.evaluate("getComputedStyle(document.body).backgroundColor")))) < 60
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("mail Bob.Lee+gpu@Physics.3uni.example.", "mail user@domain."),
+        ("wombat1.Site.example, wombat1x, wombat10", "host, wombat1x, wombat10"),
+        ("no route to 10.2.0.255<4711> or fe80::1c:2a%ib0", "no route to address<4711> or address%ib0"),
+        (
+            "NCCL_DEBUG=INFO NCCL_COMM_ID=head:29500 NCCL_IB_DISABLE=1",
+            "NCCL_DEBUG=INFO NCCL_COMM_ID=name NCCL_IB_DISABLE=1",
+        ),
+        ("0000:3b:00.0 has 96.00.74.00.01 and 580.1.4 at 09:10:11",) * 2,
+    ],
+)
+def test_addresses_in_free_text(run, text, expected):
+    assert re.sub("-[b-z]{8}", "", Aliases(KEY, [load(run(HOSTS[0], 1, {"x": 1}))]).in_text(text)) == expected
+
+
+def test_a_site_that_is_too_large_for_github_is_named(site):
+    (data := site / "runs/a/data").mkdir(parents=True)
+    for name, size in (("small", 100 * 2**20), ("large", 900 * 10**6)):
+        with (data / name).open("wb") as file:
+            file.truncate(size)
+    of_file, of_site = sites.too_large_for_github(site)
+    assert of_file.endswith(f": {data / 'large'}") and "1.0 GB" in of_site
