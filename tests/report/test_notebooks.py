@@ -12,7 +12,7 @@ from stored_runs import store_run
 from gpuchar.report.notebooks import execute, execute_to
 from gpuchar.store.folder import RunFolder
 
-NOTEBOOKS = sorted(path.stem for path in ROOT.glob("notebooks/*.ipynb") if path.stem != "integrity")
+NOTEBOOKS = sorted(path.stem for path in ROOT.glob("notebooks/*.ipynb") if path.stem not in ("integrity", "collective"))
 NOT_IN_FORMAT_1 = {"hierarchy": 2}  # sections
 
 

@@ -7,12 +7,16 @@ import pytest
 from stored_runs import CARD, READ, record_of, store_run
 
 from gpuchar import load
+from gpuchar.registry import shipped
 from gpuchar.report import suite_page
+from gpuchar.report.datasheet import entries
+from gpuchar.report.headlines import headlines
 from gpuchar.report.provenance import not_measured
 from gpuchar.store.cells import Record, Sample
 from gpuchar.store.figures import Figure
 from gpuchar.suites.graph.report import chain_table, describe
 from gpuchar.suites.launch.report import what_they_add
+from gpuchar.units import count
 
 OWN_FINDINGS = {
     "memory": {"slow_region"},
@@ -86,3 +90,23 @@ def test_a_graph_pays_off_only_beyond_noise(tmp_path, streams_us, spread, expect
     run = store_run(tmp_path, {"graph/chain/all/all": record}, CARD)
     assert list(pd.concat(chain_table(run))["pays off from launch"]) == [expected]
     assert expected in next(describe(run))
+
+
+@pytest.mark.parametrize("suite", shipped())
+def test_a_suite_without_figures_says_why_and_nothing_else(tmp_path, blocks_of, suite):
+    points = shipped()[suite].points(shipped()[suite].settings())
+    run = store_run(tmp_path, {"/".join((suite, *point)): Record("skipped", "no library") for point in points})
+    assert headlines(run) == []
+    texts = [block for block, _ in blocks_of(tmp_path, suite) if type(block) is str]
+    assert texts == [
+        "This suite has no figures in this run. Skipped: no library.",
+        f"0 of {count(len(points), 'cell')} gave figures.",
+    ]
+
+
+def test_a_missed_threshold_shows_on_its_figure_and_on_its_suites_page(tmp_path):
+    run = store_run(tmp_path, {READ: record_of(3e12), "launch/batch/host/all": record_of(3e-6, "s")})
+    run.folder.thresholds.write_text("thresholds:\n- {suite: memory, min: 3100 GB/s}\n")
+    assert [(entry.state, entry.remark) for entry in entries(run)] == [("error", "misses threshold 1 with 3,000 GB/s")]
+    assert "threshold" in [found.code for found in suite_page.findings(run.of_suite("memory"))]
+    assert "threshold" not in [found.code for found in suite_page.findings(run.of_suite("launch"))]

@@ -1,7 +1,8 @@
 """Each headline figure beside what the verdict expected of it."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import quote
 
@@ -13,6 +14,7 @@ from gpuchar.report.headlines import headlines
 from gpuchar.suite.results import Headline, row_key, where
 from gpuchar.units import show, show_range
 from gpuchar.verdict.runs import JudgedRun
+from gpuchar.verdict.thresholds import bounded_by_site
 
 TILES = 8
 
@@ -57,10 +59,12 @@ def _by_key(rows: pd.DataFrame) -> dict[tuple[str, ...], list[Any]]:
     return found
 
 
-def _expected(bounded: list[Any], scored: list[Any]) -> tuple[str, float]:
+def _expected(line: Headline, bounded: list[Any], scored: list[Any]) -> tuple[str, float]:
     """In words, and the bound. The best of several rows is expected to reach the best of their ranges."""
-    if not bounded:
-        return "".join(f"about {show(row.expected, row.unit)} ({row.against})" for row in scored[:1]), math.nan
+    if not bounded:  # a headline may be its row divided by a count
+        own = [row for row in scored if row_key(row) == line.rows[0]]
+        texts = (f"about {show(row.expected * line.value / row.median, row.unit)} ({row.against})" for row in own)
+        return next(texts, ""), math.nan
     unit, (strictest, side) = bounded[0].unit, (max, "least") if bounded[0].better == "higher" else (min, "most")
     bound = strictest(row.bound for row in bounded)
     if ranged := [row for row in bounded if not math.isnan(row.low)]:
@@ -69,7 +73,7 @@ def _expected(bounded: list[Any], scored: list[Any]) -> tuple[str, float]:
 
 
 def _entry(line: Headline, device: str, bounded: list[Any], scored: list[Any]) -> Entry:
-    expected, bound = _expected(bounded, scored)
+    expected, bound = _expected(line, bounded, scored)
     slow = [(row, "warning" if math.isnan(row.low) else "error") for row in bounded if row.speed < 1]
     if not (slow := slow + [(row, "error") for row in scored if row.outlier]):
         return Entry(line, device, expected, bound, "pass" if expected else "")
@@ -77,6 +81,21 @@ def _entry(line: Headline, device: str, bounded: list[Any], scored: list[Any]) -
     is_own = line.rows[0] in map(row_key, rows)
     remark = "too slow" if is_own else f"{metric_name(rows[0])} is too slow: {show(rows[0].median, rows[0].unit)}"
     return Entry(line, device, expected, bound, min(state for _, state in slow), remark)
+
+
+def _with_thresholds(found: list[Entry], run: JudgedRun) -> Iterator[Entry]:
+    """A threshold of the site's takes the place of the model's range. Each knows only its worst figure."""
+    clauses = where(run.verdict.clauses, device=run.device.name, passed=False)
+    missed = {row_key(row): row for row in clauses.itertuples()}
+    bounded = set(map(row_key, run.measured[bounded_by_site(run.measured, run.verdict.policy)].itertuples()))
+    for entry in found:
+        keys = () if entry.line.unit == "B" else entry.line.rows
+        expected = "within your thresholds" if bounded.intersection(keys) else entry.expected
+        if row := next((missed[key] for key in keys if key in missed), None):
+            remark = f"misses threshold {row.number} with {show(row.median, row.unit)}"
+            yield replace(entry, expected=expected, state="error", remark=remark)
+        else:
+            yield replace(entry, expected=expected)
 
 
 def entries(run: JudgedRun) -> list[Entry]:
@@ -89,7 +108,8 @@ def entries(run: JudgedRun) -> list[Entry]:
         """A cache's size is only inferred from its rows."""
         return [row for key in line.rows for row in table.get(key, ()) if row.unit == line.unit]
 
-    return [_entry(line, name, rows_of(line, bounds), rows_of(line, scores)) for line in headlines(run)]
+    found = [_entry(line, name, rows_of(line, bounds), rows_of(line, scores)) for line in headlines(run)]
+    return list(_with_thresholds(found, run)) if verdict.policy.thresholds else found
 
 
 def main_labels(cards: list[list[Entry]]) -> list[str]:

@@ -15,29 +15,47 @@ from gpuchar.report.pages import PARTS
 from gpuchar.report.provenance import not_measured, provenance
 from gpuchar.suite.results import row_key
 from gpuchar.units import count, show, show_range
+from gpuchar.verdict.policy import Policy
 from gpuchar.verdict.runs import JudgedRun
 
 
-def _is_about_others(finding: Finding, run: JudgedRun) -> bool:
-    """findings.csv and the thresholds are of the whole run, so their findings may be about other suites alone."""
-    suites = run.of_suite(None).suites
-    named = {suite for suite in suites if re.search(rf"(?<![\w/]){re.escape(suite)}/", finding.message)}
-    named |= {suite for suite in suites if finding.code in getattr(part_of(suite, "report"), "FINDINGS", ())}
-    return bool(named) and run.only_suite not in named
+def _named_suites(finding: Finding, run: JudgedRun) -> set[str]:
+    """Those whose cells or figures its text names, or that own its code."""
+    tests = {(cell.suite, cell.test) for cell in run.manifest.planned()}
+    return {
+        suite
+        for suite, test in tests
+        if re.search(rf"(?<![\w/]){re.escape(suite)}(/| {re.escape(test)}\b)", finding.message)
+        or finding.code in getattr(part_of(suite, "report"), "FINDINGS", ())
+    }
+
+
+def _missed_thresholds(run: JudgedRun) -> list[Finding]:
+    """Thresholds are applied to the whole run, because one may choose figures of several suites."""
+    if not run.folder.thresholds.exists():
+        return []
+    missed = [found for found in run.verdict.findings if found.code == "threshold"]
+    return [found for found in missed if re.search(rf"[:,] {re.escape(str(run.only_suite))} ", found.message)]
 
 
 def findings(run: JudgedRun) -> list[Finding]:
     """The errors and warnings that this suite's cells give, and that the verdict on the whole run confirms.
 
-    A suite alone is judged much faster than the whole run, which a healthy suite's page therefore never judges.
+    A suite alone is judged much faster than the whole run, which a healthy suite's page therefore never judges. The
+    findings of findings.csv and of a fleet come with every suite, and are left out if they name only other suites.
     """
-    suspected = [f for f in run.judged_by().findings if f.severity != "note" and f.code != "nothing_measured"]
-    if not (suspected := [f for f in suspected if not _is_about_others(f, run)]):
-        return []
-    confirmed = {(f.code, f.severity, f.device): f for f in run.verdict.findings}
-    return [
-        replace(f, waived=same.waived) for f in suspected if (same := confirmed.get((f.code, f.severity, f.device)))
+    suspected = [
+        found
+        for found in run.judged_by(Policy()).findings
+        if found.severity != "note"
+        and found.code != "nothing_measured"
+        and run.only_suite in (_named_suites(found, run) or [run.only_suite])
     ]
+    whole = {(f.code, f.severity, f.device): f for f in run.verdict.findings} if suspected else {}
+    confirmed = [
+        replace(f, waived=same.waived) for f in suspected if (same := whole.get((f.code, f.severity, f.device)))
+    ]
+    return confirmed + _missed_thresholds(run)
 
 
 def opening(run: JudgedRun) -> Iterator[Block]:
@@ -48,7 +66,8 @@ def opening(run: JudgedRun) -> Iterator[Block]:
         yield " ".join(["This suite has no figures in this run.", *reasons(run.cells, "skipped")])
     elif len(run.devices) > 1:
         figures = {one.device.name: {line.label: line.text for line in headlines(one)} for one in run.per_device()}
-        yield pd.DataFrame(figures).rename_axis("Figure").reset_index()
+        if (table := pd.DataFrame(figures).dropna(axis="columns", how="all")).shape[1] > 1:
+            yield table.rename_axis("Figure").reset_index()
 
 
 def all_rows(run: JudgedRun) -> Iterator[Block]:

@@ -62,7 +62,7 @@ def _longest(run: Run, level: str) -> pd.Series | None:
 
 def headlines(run: Run) -> list[Headline]:
     """A row of the summary, divided by the length of its chain."""
-    rows = where(chain_rows(run), level="native", metric="replay").nlargest(1, "length")
+    rows = where(chain_rows(run), level="native", metric="replay").sort_values("length").tail(1)
     each = rows.assign(**{name: rows[name] / rows["length"] for name in ("median", "ci_low", "ci_high")})
     return [Headline.of("Graph replay, per kernel", row) for row in each.itertuples()]
 
