@@ -13,7 +13,6 @@ from dataclasses import dataclass, replace
 
 from gpuchar.cluster.network.search import search
 from gpuchar.config.cluster import expand_hosts
-from gpuchar.findings import Finding
 from gpuchar.store.network import ALL_CARDS, Figure, Job, Member, Network, Result
 from gpuchar.terminal import say, table_text
 from gpuchar.verdict.network.findings import findings_of
@@ -100,21 +99,26 @@ class Fabric:
         *_, network = search(Network(members=self.members()), self.run)
         return network
 
-    def score(self, findings: list[Finding]) -> Counter[str]:
-        counted = [f for f in findings if f.counts]
+    def score(self, network: Network) -> Counter[str]:
+        counted = [f for f in findings_of(network) if f.counts]
         named = {
             (f.host, f.device) for f in counted if f.code == "slow_network" and f"mlx5_{f.device[3:]}:1" in f.message
         }
         groups = [set(expand_hosts(re.findall(r"\((.*?)\)", f.message)[0])) for f in counted if f.code == "slow_switch"]
-        # Where names say nothing of the cabling, two nodes of the switch can clear each other in the first round.
-        is_switch = len(groups) == 1 and groups[0] <= self.behind and len(groups[0]) > len(self.behind) / 2
+        # Where names say nothing of the cabling, two nodes behind a slow uplink can meet, and clear each other.
+        pairs = (result.hosts for result in network.results if result.purpose in ("first", "partner"))
+        met = {
+            host for hosts in pairs if self.behind.issuperset(hosts) for host in hosts if not self.case.names_in_order
+        }
+        is_switch = len(groups) == 1 and self.behind - met <= groups[0] <= self.behind
+        rightly_slow = sum(bool(met) and "good nodes reaches" in f.message for f in counted)
         return Counter(
             planted=len(self.bad),
             named=len(named & self.bad.items()),
             accused=len({(f.host, f.device) for f in counted if f.host} - self.bad.items()),
             switches=bool(self.behind),
             grouped=is_switch,
-            other=sum(not f.host for f in counted) - is_switch,
+            other=sum(not f.host for f in counted) - is_switch - rightly_slow,
         )
 
 
@@ -134,7 +138,7 @@ def main() -> int:
             for seed in range(given.first_seed, given.first_seed + given.seeds):
                 fabric = Fabric(case, nodes, seed)
                 network = fabric.searched()
-                total.update(fabric.score(findings_of(network)))
+                total.update(fabric.score(network))
                 rounds.append(network.rounds)
                 jobs = max(jobs, len(network.results))
             is_met = (total["named"], total["grouped"]) == (total["planted"], total["switches"])

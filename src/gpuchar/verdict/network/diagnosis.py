@@ -122,11 +122,17 @@ class Pool:
             name: max(FEWEST_PARTNERS, min(self.partners_needed, len(hosts - self.given_up)))
             for name, hosts in self.cleared.items()
         }
-        slow = {
-            host: {name for name in names if len(self.slow_with(host, name)) >= needed[name]}
-            for host, names in self.suspected.items()
-        }
-        return {host: names for host, names in slow.items() if names}
+        slow = {}
+        for host, suspected in self.suspected.items():
+            # These may include figures that were fast once, with a partner behind the same slow uplink.
+            names = {name for name in self.figures if len(self.slow_with(host, name)) >= needed[name]}
+            if names & suspected:
+                slow[host] = names - {ALL_CARDS} or names
+        return slow
+
+    def reached(self, host: str, name: str) -> float:
+        """A slow node's best figure with a good partner."""
+        return max(result.figures[name].bus_bandwidth for result in self.slow_with(host, name).values())
 
     @cached_property
     def undecided(self) -> dict[str, set[str]]:
@@ -160,9 +166,9 @@ class Pool:
             for group in self._groups_among({host for host in own if own[host] >= names}, names, background):
                 groups.append(group)
                 for name in names:  # a node that is clearly slower than its group also has a fault of its own
-                    floor = SLOW * median(self.best[name][host] for host in group.hosts)
+                    floor = SLOW * median(self.reached(host, name) for host in group.hosts)
                     for host in group.hosts:
-                        own[host] -= {name} if self.best[name][host] >= floor else set()
+                        own[host] -= {name} if self.reached(host, name) >= floor else set()
         return groups, {host: names for host, names in own.items() if names}
 
 

@@ -38,7 +38,7 @@ def _subject(pool: Pool, names: Iterable[str]) -> str:
 def _slow_node(pool: Pool, host: str, names: set[str]) -> Iterator[Finding]:
     """A finding for each rail, or one for the node if all its rails are slow."""
     is_whole = names == {ALL_CARDS} or len(names) == len(pool.rails) > 1
-    for name in [min(names, key=lambda name: pool.best[name][host])] if is_whole else sorted(names):
+    for name in [min(names, key=lambda name: pool.reached(host, name))] if is_whole else sorted(names):
         results = pool.slow_with(host, name)
         partners = f"each of {count(len(results), 'good partner')} ({host_list(results)})"
         subject = _subject(pool, names) if is_whole else _subject(pool, [name]) + _ports(host, name, results.values())
@@ -48,13 +48,13 @@ def _slow_node(pool: Pool, host: str, names: set[str]) -> Iterator[Finding]:
             what = f"{subject} failed with {partners}: {failures[-1].message}."
             yield finding("network_failure", host, device, what=what)
         else:
-            what = f"{subject} is slow with {partners}: {_against(pool.best[name][host], pool.usual[name])}."
+            what = f"{subject} is slow with {partners}: {_against(pool.reached(host, name), pool.usual[name])}."
             yield finding("slow_network", host, device, what=what)
 
 
 def _slow_group(pool: Pool, group: Group) -> Finding:
     name = min(group.figures)
-    figure = _against(median(pool.best[name][host] for host in group.hosts), pool.usual[name])
+    figure = _against(median(pool.reached(host, name) for host in group.hosts), pool.usual[name])
     what = f"with good partners, {_subject(pool, group.figures)} reaches {figure}."
     what += " With each other they are fast, so their uplink is slow." * group.fast_inside
     what += f" SLURM has them on the switch {group.switch}." * bool(group.switch)
