@@ -1,13 +1,10 @@
-"""A host's InfiniBand and RoCE ports, from sysfs. As a program, it prints them as one line of JSON, for srun."""
+"""A host's InfiniBand and RoCE ports, from sysfs."""
 
-import json
-import os
 import re
 from contextlib import suppress
 from pathlib import Path
 
 from gpuchar.store.network import Port
-from gpuchar.terminal import say
 
 ADAPTERS = Path("/sys/class/infiniband")
 ERROR_COUNTERS = (
@@ -43,11 +40,3 @@ def _port(folder: Path) -> Port:
 def read_ports() -> dict[str, Port]:
     """By the names that NCCL uses, such as mlx5_0:1."""
     return {f"{folder.parts[-3]}:{folder.name}": _port(folder) for folder in sorted(ADAPTERS.glob("*/ports/*"))}
-
-
-def main() -> None:
-    say(json.dumps({os.environ["SLURMD_NODENAME"]: {name: port.model_dump() for name, port in read_ports().items()}}))
-
-
-if __name__ == "__main__":
-    main()

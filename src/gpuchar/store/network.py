@@ -17,8 +17,13 @@ ALL_CARDS = "all"
 """The name of the figure of all cards at once. A rail's figure has its card's name, such as gpu3."""
 
 Purpose = Literal["first", "partner", "alone", "among", "together"]
-"""Why a job ran: a node's first pair, a suspect with a good partner, a slow pair on a quiet network, two slow nodes
-with each other, or all good nodes."""
+PURPOSES: dict[Purpose, str] = {
+    "first": "new pairs",
+    "partner": "suspects with good partners",
+    "alone": "slow pairs again, on a quiet network",
+    "among": "slow nodes with each other",
+    "together": "all good nodes together",
+}
 
 
 class Stored(BaseModel):
@@ -87,6 +92,7 @@ class Result(Stored):
 
 class Network(Stored):
     members: tuple[Member, ...]
+    size_bytes: int = 0
     results: tuple[Result, ...] = ()
     finished: bool = False
 

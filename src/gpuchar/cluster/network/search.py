@@ -62,7 +62,8 @@ class Round:
 
     def pair_slow_nodes(self) -> None:
         """Nodes that are slow with the others but fast with each other are healthy, and their uplink is slow."""
-        groups, own = self.pool.blame
+        groups, unexplained = self.pool.blame
+        own = {host: names for host, names in unexplained.items() if names == self.pool.slow[host]}
         for host, names in own.items():
             known = sorted(
                 mate for group in groups if group.fast_inside and group.figures == names for mate in group.hosts

@@ -145,8 +145,8 @@ class Pool:
         behind = defaultdict(set)
         for host in hosts:
             behind[self.members[host].switch].add(host)
-        among = [result for result in self.pairs if result.purpose == "among" and names <= result.figures.keys()]
-        fast = {host for result in among if not names & self.slow_in(result) for host in result.hosts}
+        among = [result for result in self.pairs if result.purpose == "among" and hosts.issuperset(result.hosts)]
+        fast = {h for r in among if len(names & r.figures.keys() - self.slow_in(r)) > len(names) / 2 for h in r.hosts}
         for switch, some in sorted(behind.items()):
             fills_switch = switch and len(some) >= max(SMALLEST_SWITCH, SWITCH_SHARE * sizes[switch])
             if fills_switch or len(some) >= max(CROWD, CROWD_FACTOR * background):

@@ -67,17 +67,15 @@ def _failures(results: Iterable[Result]) -> Iterator[tuple[Result, Failure]]:
 
 def _wrong_data(network: Network) -> Iterator[Finding]:
     """From every result, also those with a partner that has since left the fleet."""
-    members, first = {member.name for member in network.members}, dict[tuple[str, str], str]()
+    first: dict[tuple[str, str], str] = {}
     wrong = [(result, failure) for result, failure in _failures(network.results) if failure.kind == "wrong_data"]
     for result, failure in wrong:
         if len(failure.hosts) == 1:
             place = failure.blamed[0] if len(failure.blamed) == 1 else (failure.blamed[0][0], "")
             first.setdefault(place, f"In the all-reduce of {host_list(result.hosts)}: {failure.message}")
-    yield from (
-        finding("wrong_data", *place, cells=text) for place, text in sorted(first.items()) if place[0] in members
-    )
+    yield from (finding("wrong_data", *place, cells=text) for place, text in sorted(first.items()))
     named = {host for host, _ in first}
-    unexplained = [(r, f) for r, f in wrong if named.isdisjoint(r.hosts) and not members.isdisjoint(r.hosts)]
+    unexplained = [(r, f) for r, f in wrong if named.isdisjoint(r.hosts)]
     if unexplained:
         where = first_few([host_list(result.hosts) for result, _ in unexplained])
         yield finding("wrong_data", cells=f"In the all-reduce of {where}: {unexplained[0][1].message}")
@@ -169,6 +167,8 @@ def findings_of(network: Network) -> list[Finding]:
         found += [_slow_group(pool, group) for group in groups]
         found += [*port_findings(pool), *_passing_failures(pool), *_slow_everywhere(pool), *_slow_pairs(pool)]
         found += [*_together(pool), *_undecided(pool, wrong)] if network.finished else []
+    sockets = {host for result in network.results for host in result.on_sockets}
+    found += [finding("socket_fallback", host, where="the tests between nodes") for host in sorted(sockets)]
     if not network.finished:
         found.append(finding("untested_network-unfinished", why=f"they stopped after {count(network.rounds, 'round')}"))
     return found
@@ -181,6 +181,7 @@ def network_findings(run: Run) -> list[Finding]:
     except GpucharError as error:
         return [finding("damaged_run", what=str(error).replace(f"{run.folder.path}/", ""))]
     if network is not None:
-        return findings_of(network)
+        hosts = {"", *(node.name for node in run.manifest.nodes)}
+        return [found for found in findings_of(network) if found.host in hosts]
     is_expected = cluster.get("network") and (cluster.get("nodes") or cluster.get("partition"))
     return [finding("untested_network-unfinished", why="there is no network.json")] if is_expected else []

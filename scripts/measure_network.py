@@ -1,0 +1,11 @@
+"""Test the network between the nodes of this job."""
+
+import sys
+from pathlib import Path
+
+from gpuchar.cluster.network.job import Order, measure
+from gpuchar.errors import exit_on_error
+from gpuchar.store.network import read_stored, write_stored
+
+with exit_on_error():
+    write_stored(Path(sys.argv[2]), measure(read_stored(Path(sys.argv[1]), Order)))
