@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 
-from gpuchar.cluster.slurm import ListedNode, ask
+from gpuchar.cluster.slurm import NOT_RESPONDING, OUT_OF_SERVICE, ListedNode, ask
 from gpuchar.config.cluster import expand_hosts
 from gpuchar.errors import GpucharError
 from gpuchar.store.manifest import Device, Manifest
@@ -28,7 +28,8 @@ def busy_nodes() -> set[str]:
     """Those that are running a job, or that cannot be reached."""
     with suppress(GpucharError):
         lines = ask("sinfo", "--all", "--Node", "--noheader", "--format=%N %T").splitlines()
-        return {name for name, state in map(str.split, lines) if state not in ("idle", "completing", "planned")}
+        taken = ("allocated", "mixed", *OUT_OF_SERVICE)
+        return {name for name, state in map(str.split, lines) if state.startswith(taken) or NOT_RESPONDING in state}
     return set()
 
 
