@@ -25,6 +25,8 @@ rule measure_network:
         mpi="",
         # The plugin then asks for no number of CPUs, so that each of srun's tasks gets all of its node's.
         cpus_per_task=-1,
+        # Without this, the plugin would read `tasks` as tasks for each GPU.
+        tasks_per_gpu=0,
     shell:
         'exec "$GPUCHAR_PYTHON" "$GPUCHAR_SCRIPTS/measure_network.py" {input:q} {output:q} >{log:q} 2>&1'
 

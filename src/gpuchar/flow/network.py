@@ -81,7 +81,7 @@ class NetworkRun:
         first = self.resources(min(hosts, key=lambda host: self.listed[host].memory_mb))
         runtime = min(self.listed[hosts[0]].time_limit, math.ceil((len(order.teams) + 2) * 2 * order.timeout_s / 60))
         extra = re.sub(r"--nodelist=\S+", f"--nodelist='{host_list(hosts)}'", str(first["slurm_extra"]))
-        return first | {"nodes": len(hosts), "runtime": runtime, "slurm_extra": f"{extra} --ntasks={len(hosts)}"}
+        return first | {"nodes": len(hosts), "tasks": len(hosts), "runtime": runtime, "slurm_extra": extra}
 
     def _submit(self, work: Path, orders: Mapping[str, Order]) -> None:
         for name, order in orders.items():

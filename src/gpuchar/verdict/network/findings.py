@@ -72,13 +72,13 @@ def _wrong_data(network: Network) -> Iterator[Finding]:
     for result, failure in wrong:
         if len(failure.hosts) == 1:
             place = failure.blamed[0] if len(failure.blamed) == 1 else (failure.blamed[0][0], "")
-            first.setdefault(place, f"In the all-reduce of {host_list(result.hosts)}: {failure.message}")
+            first.setdefault(place, f"Between {host_list(result.hosts)}: {failure.message}")
     yield from (finding("wrong_data", *place, cells=text) for place, text in sorted(first.items()))
     named = {host for host, _ in first}
     unexplained = [(r, f) for r, f in wrong if named.isdisjoint(r.hosts)]
     if unexplained:
         where = first_few([host_list(result.hosts) for result, _ in unexplained])
-        yield finding("wrong_data", cells=f"In the all-reduce of {where}: {unexplained[0][1].message}")
+        yield finding("wrong_data-host", cells=f"Between {where}: {unexplained[0][1].message}")
 
 
 def _passing_failures(pool: Pool) -> Iterator[Finding]:
