@@ -2,18 +2,18 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
-from datetime import datetime
 
-from gpuchar.analysis.noise import METRIC_COLUMNS
 from gpuchar.findings import Finding, verdict
 from gpuchar.report import junit
+from gpuchar.report.prometheus import as_prometheus
 from gpuchar.terminal import printable
 from gpuchar.units import count, in_words
-from gpuchar.verdict.check import Check
+from gpuchar.verdict.check import STATUSES, Outcome, Place
 
-STATUSES = ("ok", "failed", "skipped")
+Format = Callable[[Outcome], str | Iterable[str]]
+"""A text that can be huge comes in pieces."""
 
 
 def _place(host: str, device: str) -> str:
@@ -24,117 +24,68 @@ def _line(finding: Finding) -> str:
     return f"{'waived' if finding.waived else finding.severity} {finding.code}: {finding.message} {finding.next_step}"
 
 
-def _cells(check: Check) -> Counter[tuple[str, str, str]]:
-    return Counter(check.run.cells[["host", "device", "status"]].itertuples(index=False, name=None))
+def finding_lines(check: Outcome) -> Iterator[str]:
+    for finding in check.findings:
+        yield printable(f"{_place(finding.host, finding.device) or 'run'}: {_line(finding)}\n")
 
 
-def _conclusion(check: Check) -> str:
-    statuses = Counter(check.run.cells["status"])
+def _conclusion(check: Outcome) -> str:
+    statuses = Counter[str]()
+    for (_, _, status), cells in check.cells.items():
+        statuses[status] += cells
     tally = ", ".join(f"{statuses[status]:,} {status}" for status in STATUSES if statuses[status]) or "none"
-    failing = sum(map(check.fails, check.verdict.findings))
-    text = f"FAIL: {check.run.name} has {count(failing, 'failing finding')}" if failing else f"PASS: {check.run.name}"
-    text += f" ({count(len(check.run.devices), 'device')}; cells: {tally})."
-    if check.run.manifest.imported_from:
+    failing = count(len(check.failing), "failing finding")
+    text = f"PASS: {check.name}" if check.passed else f"FAIL: {check.name} has {failing}"
+    text += f" ({count(len(check.devices), 'device')}; cells: {tally})."
+    if check.is_imported:
         return f"{text} Its figures are imported, and not verified."
-    subjects = dict.fromkeys(subject for card in check.verdict.coverage.values() for subject in card.subjects)
+    subjects = dict.fromkeys(subject for judged in check.judged.values() for subject in judged)
     return f"{text} Judged: {in_words(subjects)}." if subjects else f"{text} No figure's speed was judged."
 
 
-def as_text(check: Check) -> str:
-    lines = [f"{_place(finding.host, finding.device) or 'run'}: {_line(finding)}" for finding in check.verdict.findings]
-    return printable("\n".join([*lines, _conclusion(check), ""]))
+def as_text(check: Outcome) -> str:
+    return "".join(finding_lines(check)) + printable(f"{_conclusion(check)}\n")
 
 
-def as_json(check: Check) -> str:
-    cells = _cells(check)
+def as_json(check: Outcome) -> str:
     devices = [
         device.model_dump(include={"host", "model", "uuid", "pci_address"})
         | {
             "device": device.name,
-            "verdict": verdict(check.verdict.by_place[device.host, device.name]),
-            "cells": {status: cells[device.host, device.name, status] for status in STATUSES},
-            "judged": check.verdict.coverage[device.host, device.name].subjects,
-            "not_judged": check.verdict.coverage[device.host, device.name].unjudged,
+            "verdict": verdict(check.concerning(device)),
+            "own_verdict": verdict(check.by_place[device.host, device.name]),
+            "cells": {status: check.cells[device.host, device.name, status] for status in STATUSES},
+            "judged": check.judged.get((device.host, device.name), []),
+            "not_judged": check.not_judged.get((device.host, device.name), []),
         }
-        for device in check.run.devices
+        for device in check.devices
     ]
     document = {
-        "run": check.run.name,
+        "run": check.name,
         "passed": check.passed,
-        "verdict": verdict(check.verdict.findings),
+        "verdict": verdict(check.findings),
         "devices": devices,
-        "findings": [asdict(finding) | {"fails": check.fails(finding)} for finding in check.verdict.findings],
+        "findings": [asdict(finding) | {"fails": check.fails(finding)} for finding in check.findings],
     }
     return json.dumps(document, indent=1, ensure_ascii=False) + "\n"
 
 
-def _test_cases(check: Check, place: tuple[str, str], findings: list[Finding]) -> Iterator[junit.Case]:
-    """A check with no finding has none, for it may not have been possible."""
+def _test_cases(check: Outcome, place: Place, findings: list[Finding]) -> Iterator[junit.Case]:
+    """A rule that found nothing gets no case, because it may have had nothing to judge."""
     failing = list(dict.fromkeys(finding.code for finding in findings if check.fails(finding)))
     yield junit.Case(place, "verdict", "failure" if failing else "", ", ".join(failing))
     for code in dict.fromkeys(finding.code for finding in findings):
         alike = [finding for finding in findings if finding.code == code]
-        is_set_aside = code in ("unknown_state", "not_judged") or any(finding.waived for finding in alike)
+        is_set_aside = code in ("unknown_state", "not_judged", "not_tested") or any(finding.waived for finding in alike)
         outcome: junit.Outcome = "failure" if code in failing else "skipped" if is_set_aside else "system-out"
         yield junit.Case(place, code, outcome, "\n".join(map(_line, alike)))
 
 
-def as_junit(check: Check) -> str:
-    places = check.verdict.by_place.items()
+def as_junit(check: Outcome) -> str:
+    places = check.by_place.items()
     suites = ((_place(*place) or "run", _test_cases(check, place, findings)) for place, findings in places)
-    return junit.document(f"gpuchar check {check.run.name}", suites)
+    return junit.document(f"gpuchar check {check.name}", suites)
 
 
-def as_prometheus(check: Check) -> str:
-    run = check.run
-    escapes = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
-
-    def gauge(name: str, meaning: str, labels: Iterable[str], series: Mapping[tuple[str, ...], float]) -> Iterator[str]:
-        yield f"# HELP gpuchar_{name} {meaning}\n# TYPE gpuchar_{name} gauge\n"
-        for key, value in series.items():
-            pairs = zip(("run", *labels), (run.name, *key), strict=True)
-            listed = ",".join(f'{label}="{text.translate(escapes)}"' for label, text in pairs)
-            yield f"gpuchar_{name}{{{listed}}} {value:.12g}\n"
-
-    place = ["host", "device"]
-    named = [*place, *METRIC_COLUMNS]
-    figures, cells = run.measured.set_index(named), _cells(check)
-    devices = [(device.host, device.name) for device in run.devices]
-    gauges = (
-        gauge("check_passed", "1 if the run passes.", (), {(): check.passed}),
-        gauge(
-            "run_started_timestamp_seconds",
-            "When the run began.",
-            (),
-            {(): datetime.fromisoformat(run.manifest.created).timestamp()},
-        ),
-        gauge(
-            "device_passed",
-            "1 if no finding of the device itself fails.",
-            place,
-            {key: not any(map(check.fails, check.verdict.by_place[key])) for key in devices},
-        ),
-        gauge(
-            "findings",
-            "Findings of each kind.",
-            [*place, "code", "severity", "waived"],
-            Counter((f.host, f.device, f.code, f.severity, str(f.waived).lower()) for f in check.verdict.findings),
-        ),
-        gauge(
-            "cells",
-            "Cells of each status.",
-            [*place, "status"],
-            {(*key, status): cells[*key, status] for key in devices for status in STATUSES},
-        ),
-        gauge("figure", "A median, in the base unit that its label names.", named, figures["median"].to_dict()),
-        gauge("share_of_limit", "A median over its theoretical limit.", named, figures["share"].dropna().to_dict()),
-    )
-    return "".join(line for lines in gauges for line in lines)
-
-
-FORMATS: dict[str, Callable[[Check], str]] = {
-    "text": as_text,
-    "json": as_json,
-    "junit": as_junit,
-    "prometheus": as_prometheus,
-}
+CHECK_FORMATS: dict[str, Format] = {"text": as_text, "json": as_json, "junit": as_junit, "prometheus": as_prometheus}
+FORMATS = CHECK_FORMATS | {"prometheus": lambda check: "".join(as_prometheus(check))}
