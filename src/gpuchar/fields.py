@@ -126,11 +126,11 @@ class Section(BaseModel):
 TIME_UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 
 
-def _seconds(value: object) -> float:
+def parse_seconds(value: object) -> float:
     match = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*([a-z]*)", single(value).lower())
     if not match or match[2] not in TIME_UNITS:
         raise ValueError(f'"{value}" is not a length of time; write it like 90, 30min or 2h')
     return float(match[1]) * TIME_UNITS[match[2]]
 
 
-Seconds = Annotated[float, BeforeValidator(_seconds)]
+Seconds = Annotated[float, BeforeValidator(parse_seconds)]

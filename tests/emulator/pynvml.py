@@ -1,6 +1,7 @@
 """NVML for a healthy card, except where the scenario says otherwise. Names are checked against the real package."""
 
 import ctypes
+import os
 import sys
 import threading
 import time
@@ -16,7 +17,7 @@ _spec = spec_from_file_location("real_pynvml", _found.origin)
 _real = sys.modules[_spec.name] = module_from_spec(_spec)  # where it looks for itself, to add its classes of errors
 _spec.loader.exec_module(_real)
 _calls, all_xids_told = Counter(), threading.Event()
-FIRST_BUS = 0xA0
+FIRST_BUS, WEDGED_S = 0xA0, 30
 
 HEALTHY = {
     "Serial": "1234567",
@@ -32,7 +33,8 @@ HEALTHY = {
     "TemperatureThreshold": 89,
     "PowerUsage": 300_000,
     "CurrentClocksEventReasons": 0,
-    "ComputeRunningProcesses": ["this one"],
+    "PerformanceState": 0,
+    "UsedBytes": 0,
     "TotalEccErrors": 0,
     "RemappedRows": [0, 0, 0, 0],
     "PcieReplayCounter": 1,
@@ -42,9 +44,22 @@ HEALTHY = {
 }
 
 
+def _misbehave(answer):
+    if answer == "hang":
+        time.sleep(600)
+    if answer == "wedge":  # as if it survived SIGKILL: a copy of this process keeps its files open for a while
+        if os.fork():
+            time.sleep(600)
+        time.sleep(WEDGED_S)
+        os._exit(0)
+    if isinstance(answer, dict) and "error" in answer:
+        raise _real.NVMLError(getattr(_real, f"NVML_ERROR_{answer['error']}"))
+
+
 def nvmlInit():
     if scenario.get("nvml") is None:
         raise _real.NVMLError(_real.NVML_ERROR_LIBRARY_NOT_FOUND)
+    _misbehave(scenario.get("nvml").get("Init"))
 
 
 def nvmlSystemGetDriverVersion():
@@ -69,9 +84,23 @@ def nvmlDeviceGetUUID(card):
     return f"GPU-{card:02x}00eeee-eeee-eeee-eeee-eeeeeeeeeeee"
 
 
+def nvmlDeviceGetName(card):
+    return scenario.get("model")
+
+
+def nvmlDeviceGetPciInfo(card):
+    return _real.nvmlPciInfo_t(bus=card)
+
+
+def nvmlDeviceGetMemoryInfo(card, version):
+    return _real.c_nvmlMemory_v2_t(used=_answer(card, "UsedBytes", ()))
+
+
 def _answer(card, name, arguments):
-    answers = HEALTHY | scenario.get("nvml") | scenario.get("nvml_of").get(str(card - FIRST_BUS), {})
+    own = {"ComputeRunningProcesses": ["this one"] * bool(scenario.contexts)}
+    answers = HEALTHY | own | scenario.get("nvml") | scenario.get("nvml_of").get(str(card - FIRST_BUS), {})
     answer = answers.get(f"{name}{list(arguments)}", answers.get(name))
+    _misbehave(answer)
     if answer is None:
         raise _real.NVMLError(_real.NVML_ERROR_NOT_SUPPORTED)
     if isinstance(answer, dict) and "each" in answer:

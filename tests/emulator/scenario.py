@@ -12,7 +12,9 @@ DEFAULTS = {
     "warp_size": 32,
     "display": False,
     "driver": "580.1",
-    "nvml": {},  # by function, less "nvmlDeviceGet": a value, {"each": [successive values]}, or null: unsupported
+    # By function, less "nvmlDeviceGet": a value, {"each": [successive values]}, {"error": "GPU_IS_LOST"}, "hang",
+    # "wedge", or null: unsupported.
+    "nvml": {},
     "faults": {},  # by cell: "hang", "crash" or "no_memory", which strike at its first allocation
     "model": "Emulated GPU",
     "nvml_of": {},  # by card: what differs from "nvml"
@@ -22,6 +24,7 @@ DEFAULTS = {
     # "blocks" also keeps CUDA from starting, unless it is hidden.
     "dead": {},
 }
+contexts = set()  # the cards on which this process has one
 
 
 def get(key):
@@ -41,6 +44,7 @@ def is_lost(card):
 
 def note_context(card):
     """In the file EMULATOR_CONTEXTS, for a test of which cards were touched."""
+    contexts.add(card)
     if path := os.environ.get("EMULATOR_CONTEXTS"):
         with open(path, "a") as file:  # noqa: PTH123
             file.write(f"{card}\n")

@@ -22,7 +22,8 @@ MODULES |= {"ml-dtypes": "ml_dtypes"}
 TELEMETRY_ADVICE = {
     "cuda": "NVML does not answer, so clocks and error counts will be unknown. In a container, add `utility` to"
     " NVIDIA_DRIVER_CAPABILITIES",
-    "hip": "AMD SMI does not answer, so clocks and error counts will be unknown: pip install /opt/rocm/share/amd_smi",
+    "hip": "AMD SMI does not answer, so clocks and error counts will be unknown: "
+    + shlex.join([sys.executable, "-m", "pip", "install", "/opt/rocm/share/amd_smi"]),
 }
 
 Result = tuple[str, str]

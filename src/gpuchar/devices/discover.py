@@ -14,8 +14,9 @@ from importlib import metadata
 from typing import Any
 
 from gpuchar.devices import host, presence
+from gpuchar.devices.faults import OF_A_BUSY_CARD, OF_THE_SOFTWARE, folded
 from gpuchar.devices.host_link import plain_address
-from gpuchar.devices.listing import Listing, showing_only
+from gpuchar.devices.listing import VISIBILITY_VARIABLES, Listing, showing_only
 from gpuchar.errors import GpucharError
 from gpuchar.paths import python_environment
 from gpuchar.store.manifest import Device
@@ -24,19 +25,15 @@ PROBE_TIMEOUT_S, KILL_WAIT_S = 180, 1
 MOST_AT_ONCE = 16
 NO_ANSWER, KILLED = "the GPU driver did not answer", "the process that tried it got the signal"
 OLDEST_CUDA = 12000
-VISIBILITY_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 EXTRAS = {  # as in pyproject.toml
     "cuda12": ["cupy-cuda12x>=14.2,<15", "cuda-toolkit[cublas,cudart,nvrtc]==12.*"],
     "cuda13": ["cupy-cuda13x>=14.2,<15", "cuda-toolkit[cublas,cudart,nvrtc]==13.*"],
     "rocm": ["cupy-rocm-7-0>=14.2,<15"],
 }
-# The driver's and the runtime's errors that the software causes. They are matched in small letters, without "_".
-OF_THE_SOFTWARE = "insufficientdriver|newerdriver|ptx|nobinary|kernelimage|invalidimage|jitcompiler|stublibrary|compat"
 ADVICE = {
     "systemnotready": "The NVLink fabric is not ready: start nvidia-fabricmanager, of the same version as the driver",
     "drivermismatch": "The driver's library and its kernel module differ in version: reload the module, or reboot",
-    "unavailable|alreadyinuse|outofmemory|memoryallocation": "Another program holds the card: find it with nvidia-smi"
-    " or amd-smi",
+    OF_A_BUSY_CARD: "Another program holds the card: find it with nvidia-smi or amd-smi",
     f"(cuda|hip|nvml)error|{NO_ANSWER.lower()}|{KILLED}": "The card or its driver is at fault: look for Xid or amdgpu"
     " messages in the kernel's log (dmesg), then reset the card or reboot",
 }
@@ -62,7 +59,7 @@ def _advice(message: str) -> str:
         needs = ", which takes access to /dev/kfd and /dev/dri (the group render)" if extra == "rocm" else ""
         allowed = f"Check that this user or job may use the GPU{needs}"
         return f"Unset {hiding[0]}, which hides it" if hiding else allowed
-    words = message.lower().replace("_", "")
+    words = folded(message)
     for pattern, advice in ADVICE.items():
         if re.search(pattern, words) and not re.search(OF_THE_SOFTWARE, words):
             return advice

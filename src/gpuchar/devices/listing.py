@@ -6,7 +6,7 @@ As a program, it takes the vendor and prints JSON.
 import json
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -19,6 +19,7 @@ from gpuchar.errors import GpucharError
 from gpuchar.store.manifest import UNKNOWN_SIZES, Device
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
+VISIBILITY_VARIABLES = (VISIBLE, "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 UNIDENTIFIED = "unidentified card"
 
 
@@ -56,10 +57,27 @@ def _unidentified(place: int, error: str) -> dict[str, Any]:
     return {"model": UNIDENTIFIED, "uuid": f"unknown-{place}", "error": error}
 
 
+def _nvml_cards(identify: Callable[[Any], dict[str, Any]]) -> dict[int, dict[str, Any]]:
+    """By index, each card that NVML counts and that this process may use. One that it cannot reach has an `error`."""
+    import pynvml as nvml
+
+    cards = {}
+    for index in range(nvml.nvmlDeviceGetCount()):
+        try:
+            cards[index] = identify(nvml.nvmlDeviceGetHandleByIndex(index))
+        except (nvml.NVMLError_NoPermission, nvml.NVMLError_NotSupported):
+            continue
+        except nvml.NVMLError_FunctionNotFound:  # the driver is too old, which is no fault of the card's
+            raise
+        except nvml.NVMLError as error:
+            cards[index] = _unidentified(index, f"NVMLError: {error} (nvidia-smi's GPU {index})")
+    return cards
+
+
 def _hide_lost_cards() -> dict[int, str]:
     """NVML's error for each card that it counts but cannot reach, by its index. CUDA leaves such a card out without a
     word, or fails. Where only some cards are visible, nobody knows whether a lost one is among them."""
-    lost, working = {}, []
+    found = {}
     with suppress(Exception):  # no NVML
         import pynvml as nvml
 
@@ -67,15 +85,9 @@ def _hide_lost_cards() -> dict[int, str]:
         cards, named = nvml.nvmlDeviceGetCount(), os.environ.get(VISIBLE)
         if named is not None and ("MIG" in named or len([name for name in named.split(",") if name]) < cards):
             return {}
-        for index in range(cards):
-            try:
-                working.append(nvml.nvmlDeviceGetUUID(nvml.nvmlDeviceGetHandleByIndex(index)))
-            except (nvml.NVMLError_NoPermission, nvml.NVMLError_NotSupported):
-                continue
-            except nvml.NVMLError as error:
-                lost[index] = f"NVMLError: {error} (nvidia-smi's GPU {index})"
-    if lost:
-        os.environ[VISIBLE] = ",".join(working)
+        found = _nvml_cards(lambda card: {"uuid": nvml.nvmlDeviceGetUUID(card)})
+    if lost := {index: card["error"] for index, card in found.items() if "error" in card}:
+        os.environ[VISIBLE] = ",".join(card["uuid"] for index, card in found.items() if index not in lost)
     return lost
 
 
@@ -113,6 +125,28 @@ def _identify(driver: Driver, index: int) -> dict[str, Any]:
         return _unidentified(index, str(error))
 
 
+def _devices(cards: Iterable[tuple[int, dict[str, Any]]], is_hip: bool) -> list[Device]:
+    shared = {"host": host.host_name(), "backend": "hip" if is_hip else "cuda", **UNKNOWN_SIZES}
+    return [Device.model_validate({"name": f"gpu{index}", **shared, **card}) for index, card in cards]
+
+
+def list_by_library(vendor: str) -> Listing:
+    """The whole cards, as nvidia-smi or amd-smi numbers them. It starts neither CUDA nor HIP."""
+    if is_hip := vendor == "amd":
+        from gpuchar.devices.sensors_hip import identify_all
+
+        cards = dict(enumerate(identify_all()))
+    else:
+        import pynvml as nvml
+
+        from gpuchar.devices.sensors_cuda import identify
+
+        nvml.nvmlInit()
+        cards = _nvml_cards(identify)
+    devices = _devices(cards.items(), is_hip)
+    return Listing(devices=devices, **_counts(devices))
+
+
 def list_cards(vendor: str) -> Listing:
     if is_hip := vendor == "amd":
         from gpuchar.devices.gpu import driver
@@ -129,8 +163,7 @@ def list_cards(vendor: str) -> Listing:
     cards = [_identify(driver, index) for index in range(driver.number("device_count"))]
     for index, message in lost.items():
         cards.insert(index, _unidentified(index, message))
-    shared = {"host": host.host_name(), "backend": "hip" if is_hip else "cuda", **UNKNOWN_SIZES}
-    devices = [Device.model_validate({"name": f"gpu{i}", **shared, **card}) for i, card in enumerate(cards)]
+    devices = _devices(enumerate(cards), is_hip)
     # The driver is the host's, so one card that answers is enough.
     queries = (telemetry.sensors(device).identity for device in devices if not device.error)
     versions = (telemetry.read({"driver": query["driver"]}) for query in queries if query)

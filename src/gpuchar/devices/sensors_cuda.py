@@ -7,7 +7,7 @@ from typing import Any
 
 import pynvml as nvml
 
-from gpuchar.devices import nvml_links
+from gpuchar.devices import faults, host, nvml_links
 from gpuchar.devices.models import model_named
 from gpuchar.devices.telemetry import SWITCH, Queries, Sensors
 from gpuchar.store.manifest import Device
@@ -49,6 +49,25 @@ def _pcie_width(card: Any, device: Device) -> int | None:
     usual = model_named(device.model).usual_pcie_width
     is_wired_narrower = usual and nvml.nvmlDeviceGetCurrPcieLinkWidth(card) == usual
     return usual if is_wired_narrower else nvml.nvmlDeviceGetMaxPcieLinkWidth(card) or None
+
+
+def identify(card: Any) -> dict[str, Any]:
+    """Fields of `Device`. As in CUDA's names, the model of a split card has the word MIG."""
+    place = nvml.nvmlDeviceGetPciInfo(card)
+    found = {
+        "model": nvml.nvmlDeviceGetName(card),
+        "uuid": nvml.nvmlDeviceGetUUID(card),
+        "pci_address": f"{place.domain:04x}:{place.bus:02x}:{place.device:02x}.0",
+        "in_virtual_machine": host.in_virtual_machine(),
+    }
+    try:
+        nvml.nvmlDeviceGetPerformanceState(card)  # the driver remembers a name, but must ask the card for this
+    except nvml.NVMLError as error:
+        if faults.is_of_hardware(type(error).__name__):
+            return found | {"error": f"NVMLError: {error}"}
+    with suppress(nvml.NVMLError):
+        found["model"] += " MIG" * nvml.nvmlDeviceGetMigMode(card)[0]
+    return found
 
 
 def connect(device: Device) -> Sensors:
@@ -126,4 +145,8 @@ def connect(device: Device) -> Sensors:
     }
     # A MIG instance cannot be charged with the energy of the whole card.
     energy = {"energy_j": lambda: nvml.nvmlDeviceGetTotalEnergyConsumption(card) / 1e3 if whole_card else None}
-    return Sensors(identity, gauges, counters, status, nvlinks, energy)
+    use = {
+        "processes": lambda: len(nvml.nvmlDeviceGetComputeRunningProcesses(card)),
+        "used_bytes": lambda: nvml.nvmlDeviceGetMemoryInfo(card, nvml.nvmlMemory_v2).used,  # without the driver's own
+    }
+    return Sensors(identity, gauges, counters, status, nvlinks, energy, use)

@@ -31,12 +31,30 @@ def _is_a_cell(pid: int) -> bool:
         return False
 
 
-def _other_processes(card: Any) -> int | None:
+def _processes(card: Any) -> tuple[list[int], list[int]]:
+    """Those that are listed, and those of them that use this card."""
     listed = {entry["pid"]: entry["memory_usage"]["vram_mem"] for entry in smi.amdsmi_get_gpu_process_list(card)}
-    users = [pid for pid, held in listed.items() if isinstance(held, int) and held >= IN_USE_BYTES]
+    return list(listed), [pid for pid, held in listed.items() if isinstance(held, int) and held >= IN_USE_BYTES]
+
+
+def _other_processes(card: Any) -> int | None:
+    listed, users = _processes(card)
     if os.getpid() in listed:
         return sum(not _is_a_cell(pid) for pid in users)
     return len(users) - 1 if users else None  # in a container the ids are the host's, and one of them is ours
+
+
+def identify_all() -> list[dict[str, Any]]:
+    """Fields of `Device`, for each card or partition."""
+    smi.amdsmi_init()
+    return [
+        {
+            "model": smi.amdsmi_get_gpu_asic_info(card)["market_name"],
+            "uuid": smi.amdsmi_get_gpu_device_uuid(card),
+            "pci_address": smi.amdsmi_get_gpu_device_bdf(card).lower(),
+        }
+        for card in smi.amdsmi_get_processor_handles()
+    ]
 
 
 def connect(device: Device) -> Sensors:
@@ -114,4 +132,5 @@ def connect(device: Device) -> Sensors:
         "retirement_failed": bad_pages(smi.AmdSmiMemoryPageStatus.UNRESERVABLE),
         "pcie_replays": lambda: pcie("pcie_metric", "pcie_replay_count"),
     }
-    return Sensors(identity, gauges, counters, power_limits, energy={"energy_j": energy_j})
+    use = {"processes": lambda: len(_processes(card)[1])}
+    return Sensors(identity, gauges, counters, power_limits, energy={"energy_j": energy_j}, use=use)

@@ -11,8 +11,10 @@ from typing import Any
 
 from gpuchar.store.cells import Reading, Record
 from gpuchar.store.manifest import Device
+from gpuchar.units import MIB, show_size
 
 SWITCH = "switch"  # the far end of an NVLink that does not lead straight to a card
+IDLE_BYTES = 256 * MIB  # room for a display server
 PERIOD_S = 0.25
 PERIOD_GROWTH = 0.002  # of the time elapsed, so that hours of readings stay a few thousand
 
@@ -42,14 +44,20 @@ class Sensors:
     """`ends`, the number of links to each plain PCI address and to SWITCH; and one link's `signalling_rate`."""
     energy: Queries = field(default_factory=dict)
     """`energy_j`, which the card has used since some earlier time."""
+    use: Queries = field(default_factory=dict)
+    """`processes` that compute on the card, and the `used_bytes` of its memory."""
+
+
+def connect(device: Device) -> Sensors:
+    found: Sensors = import_module(f"gpuchar.devices.sensors_{device.backend}").connect(device)
+    return found
 
 
 def sensors(device: Device) -> Sensors:
     if device.backend != "cpu":
         # No library, no permission, or a card that it does not know. AMD SMI says so on stdout, which carries results.
         with suppress(Exception), redirect_stdout(sys.stderr):
-            found: Sensors = import_module(f"gpuchar.devices.sensors_{device.backend}").connect(device)
-            return found
+            return connect(device)
     return Sensors()
 
 
@@ -59,6 +67,18 @@ def read(queries: Queries) -> dict[str, Any]:
         with suppress(Exception):  # each library has errors of its own for "not on this card"
             values |= answer if type(answer := query()) is dict else {name: answer}
     return {name: value for name, value in values.items() if value not in (None, "", "N/A")}
+
+
+def why_in_use(use: Mapping[str, float]) -> str:
+    """From the readings of `Sensors.use`; "" for an idle card. In a container NVML may list no process of the host's,
+    but it still counts their memory."""
+    if "processes" not in use:
+        return "the driver does not say whether it is in use"
+    if processes := int(use["processes"]):
+        return f"it is in use by {processes} process{'es' * (processes > 1)}"
+    return (
+        f"it is in use: {show_size(use['used_bytes'])} are allocated" if use.get("used_bytes", 0) > IDLE_BYTES else ""
+    )
 
 
 def identity(device: Device) -> dict[str, Any]:

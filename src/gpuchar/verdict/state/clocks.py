@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from itertools import pairwise
 from statistics import median
 
-from gpuchar.analysis.run import Run
 from gpuchar.devices.models import model_named
 from gpuchar.devices.telemetry import THROTTLE_REASONS
 from gpuchar.findings import Finding, finding
 from gpuchar.store.cells import Cell, Record
 from gpuchar.store.manifest import Device
 from gpuchar.units import count, first_few, show
-from gpuchar.verdict.state.history import History, moments, most, series
+from gpuchar.verdict.state.history import History, Observed, moments, most, series
 
 IDLE, CLOCKS_SETTING, POWER_LIMIT, SLOWDOWN, POWER_BRAKE = 0x01, 0x02, 0x04, 0x08, 0x80
 SLOWDOWN_CAUSES = 0x40 | POWER_BRAKE  # NVML sets SLOWDOWN with either
@@ -77,7 +76,7 @@ def _does_arithmetic(record: Record) -> bool:
     return any(unit.endswith("OP/s") for unit in units) or paces == {"power"}
 
 
-def _is_held_down(run: Run, held: Moments, limit_w: float) -> bool:
+def _is_held_down(run: Observed, held: Moments, limit_w: float) -> bool:
     """Whether even work without arithmetic ran at a clock that no healthy card falls to."""
     model, records = model_named(run.device.model), run.whole_host.records
     clocks = [state["clock_hz"] for cell, state in held if "clock_hz" in state and not _does_arithmetic(records[cell])]
@@ -86,7 +85,7 @@ def _is_held_down(run: Run, held: Moments, limit_w: float) -> bool:
     return bool(clocks) and median(clocks) < floor_hz and not is_small
 
 
-def power_limit(run: Run, history: History, declared_w: float | None) -> Iterator[Finding]:
+def power_limit(run: Observed, history: History, declared_w: float | None) -> Iterator[Finding]:
     limit_w = min(filter(None, [run.device.power_limit_w, *series(history, "power_limit_w")]), default=0)
     default_w = max(run.device.default_power_limit_w or 0, most(history, "default_power_limit_w"))
     held = _held_by(POWER_LIMIT, _all_moments(history))
@@ -111,7 +110,7 @@ def _usual_clock_hz(device: Device) -> float:
     return min(resting_hz, rated_hz or resting_hz)
 
 
-def _under_load(run: Run, history: History) -> Iterator[tuple[Cell, list[dict[str, float]]]]:
+def _under_load(run: Observed, history: History) -> Iterator[tuple[Cell, list[dict[str, float]]]]:
     """Each cell that keeps the card itself busy, with its readings."""
     for cell, record in history:
         whole = run.whole_host.records[cell]
@@ -129,7 +128,7 @@ def _low(cells: list[tuple[Cell, list[dict[str, float]]]], name: str, floor_hz: 
     return low if len(low) >= min(SUSTAINED_READINGS, sum(map(len, judged)) / 2) else []
 
 
-def low_clocks(run: Run, history: History) -> Iterator[Finding]:
+def low_clocks(run: Observed, history: History) -> Iterator[Finding]:
     """NVML cannot tell whether clocks are locked, and need not set a bit for it."""
     device, loaded = run.device, list(_under_load(run, history))
     limit_w = AT_THE_LIMIT * (device.power_limit_w or float("inf"))  # at which the bit comes and goes

@@ -3,10 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from gpuchar.analysis.run import Run
 from gpuchar.findings import Finding, finding
 from gpuchar.units import first_few
-from gpuchar.verdict.state.history import History, series
+from gpuchar.verdict.state.history import History, Observed, series
 
 RECOVERY_ACTIONS = {  # nvmlDeviceGpuRecoveryAction_t
     1: ("needs_reset", "a reset of the card"),
@@ -54,9 +53,15 @@ SURVIVED_XIDS = {
     160: "a memory channel was retired",
     161: "a memory channel could not be retired",
 }
+XID_MEANINGS = HARDWARE_XIDS | SURVIVED_XIDS
 
 
-def _xids(run: Run) -> Iterator[Finding]:
+def xid_finding(xid: int, during: str) -> Finding:
+    kind = "xid" if xid in HARDWARE_XIDS else "xid-survived" if xid in SURVIVED_XIDS else "xid-other"
+    return finding(kind, xid=xid, meaning=XID_MEANINGS.get(xid), cells=during)
+
+
+def _xids(run: Observed) -> Iterator[Finding]:
     """Also from other cards' cells that used this one. The reading 0 only says that somebody listened."""
     name, cells = run.device.name, defaultdict(list)
     for cell, record in run.whole_host.every_attempt:
@@ -64,12 +69,10 @@ def _xids(run: Run) -> Iterator[Finding]:
             if reading.name == "xid" and reading.value:
                 cells[int(reading.value)].append(cell.point)
     for xid, points in cells.items():
-        kind = "xid" if xid in HARDWARE_XIDS else "xid-survived" if xid in SURVIVED_XIDS else "xid-other"
-        meaning = (HARDWARE_XIDS | SURVIVED_XIDS).get(xid)
-        yield finding(kind, xid=xid, meaning=meaning, cells=first_few(list(dict.fromkeys(points))))
+        yield xid_finding(xid, first_few(list(dict.fromkeys(points))))
 
 
-def driver_reports(run: Run, history: History) -> Iterator[Finding]:
+def driver_reports(run: Observed, history: History) -> Iterator[Finding]:
     if run.device.error:
         yield finding("dead_card", error=run.device.error.rstrip("."))
     if run.device.inforom_corrupt:

@@ -1,19 +1,42 @@
 """A card's readings over the cells of a run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from itertools import pairwise
+from typing import Protocol
 
-from gpuchar.analysis.run import Run
 from gpuchar.store.cells import Cell, Record
+from gpuchar.store.manifest import Device, Manifest
 
 LONGEST_PAUSE_S = 600  # after a longer one, the run was resumed
 
 History = list[tuple[Cell, Record]]
 
 
-def present_cells(run: Run) -> History:
+class Observed(Protocol):
+    """What the rules need of a run, as in `analysis.run.Run`. A health check offers the same without pandas."""
+
+    @property
+    def manifest(self) -> Manifest: ...
+    @property
+    def devices(self) -> list[Device]: ...
+    @property
+    def device(self) -> Device: ...
+    @property
+    def records(self) -> Mapping[Cell, Record]: ...
+    @property
+    def repeats(self) -> Mapping[Cell, list[Record]]: ...
+    @property
+    def every_attempt(self) -> History: ...
+    @property
+    def joined(self) -> History: ...
+    @property
+    def whole_host(self) -> "Observed": ...
+    def per_device(self) -> Sequence["Observed"]: ...
+
+
+def present_cells(run: Observed) -> History:
     """Those that the run's figures come from."""
     repeats = [(cell, record) for cell, records in run.repeats.items() for record in records]
     host = run.whole_host
@@ -24,7 +47,7 @@ def present_cells(run: Run) -> History:
     return [*run.records.items(), *repeats, *joined]
 
 
-def whole_history(run: Run) -> History:
+def whole_history(run: Observed) -> History:
     """Every attempt in the order of time, and once, though it may be stored in two places."""
     attempts = {(cell, r.fact("started"), *r.readings): (cell, r) for cell, r in run.every_attempt + run.joined}
     return sorted(attempts.values(), key=lambda attempt: attempt[1].fact("started"))

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Iterator
 
-from gpuchar.analysis.run import Run
 from gpuchar.devices.host_link import has_c2c
 from gpuchar.devices.models import model_named
 from gpuchar.findings import Finding, finding
 from gpuchar.store.cells import Cell, Record
 from gpuchar.store.manifest import Device
 from gpuchar.units import count, first_few, show
-from gpuchar.verdict.state.history import History, growth, most, series, sittings
+from gpuchar.verdict.state.history import History, Observed, growth, most, series, sittings
 
 FORMS = {"pcie_generation": "generation {}", "pcie_width": "x{}"}
 LANE_GT_S = {1: 2.5, 2: 5, 3: 8, 4: 16, 5: 32, 6: 64}
@@ -72,7 +71,7 @@ def _c2c(history: History) -> Iterator[Finding]:
         yield finding("c2c_link-errors", count=count(errors, "new error"))
 
 
-def host_link(run: Run, history: History) -> Iterator[Finding]:
+def host_link(run: Observed, history: History) -> Iterator[Finding]:
     device = _as_wired(run.device, history)
     if has_c2c(device):
         yield from _c2c(history)

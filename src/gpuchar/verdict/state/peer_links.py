@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
-from gpuchar.analysis.run import Run
 from gpuchar.devices.models import is_partition, model_named
 from gpuchar.findings import Finding, finding
 from gpuchar.units import count, show
-from gpuchar.verdict.state.history import History, growth, most, series, sittings
+from gpuchar.verdict.state.history import History, Observed, growth, most, series, sittings
 
 CRC_ERRORS_A_SECOND, ERROR_RATE = 100, 1e-12  # DCGM's limits
 
@@ -23,12 +22,12 @@ CONFIGURATION_SHIFT, CORRECT = 8, 1  # of four bits; a higher value is a kind of
 TRANSLATING = ("DMA", "DMA-FQ")
 
 
-def _is_alone(run: Run) -> bool:
+def _is_alone(run: Observed) -> bool:
     """Whether the card has no use for its NVLinks. MIG turns them off."""
     return is_partition(run.device) or run.manifest.visible_gpus == 1
 
 
-def _links_expected(run: Run, up: int) -> int:
+def _links_expected(run: Observed, up: int) -> int:
     """0 where any number may be right."""
     device, model = run.device, model_named(run.device.model)
     if not up:
@@ -42,7 +41,7 @@ def _links_expected(run: Run, up: int) -> int:
     return max(most(list(one.records.items()), "nvlinks_up") for one in siblings)
 
 
-def _nvlinks_down(run: Run, history: History) -> Iterator[Finding]:
+def _nvlinks_down(run: Observed, history: History) -> Iterator[Finding]:
     if not (seen := [int(up) for up in series(history, "nvlinks_up")]):
         return
     if falls := [(before, after) for before, after in pairwise(seen) if after < before]:
@@ -86,7 +85,7 @@ def _fabric_problems(history: History) -> Iterator[tuple[str, str]]:
         yield "fabric-limited", "the card has not finished joining it"
 
 
-def _fabric(run: Run, history: History) -> Iterator[Finding]:
+def _fabric(run: Observed, history: History) -> Iterator[Finding]:
     device, model = run.device, model_named(run.device.model)
     if problems := list(_fabric_problems(history)):
         has_no_switch = model.nvlink_bridge or (model.name and not model.nvlinks)
@@ -95,13 +94,13 @@ def _fabric(run: Run, history: History) -> Iterator[Finding]:
         yield finding(kind, problems="; ".join(words for _, words in problems))
 
 
-def peer_links(run: Run, present: History, history: History) -> Iterator[Finding]:
+def peer_links(run: Observed, present: History, history: History) -> Iterator[Finding]:
     yield from _nvlinks_down(run, history)
     yield from _nvlink_errors(history)
     yield from _fabric(run, present)
 
 
-def cause_of_wrong_data(run: Run) -> str:
+def cause_of_wrong_data(run: Observed) -> str:
     """A sentence on the host's settings, if the only wrong data of this host was between peers over PCIe. Else ""."""
     wrong = [record for _, record in run.whole_host.every_attempt if record.fact("failure") == "wrong_data"]
     # A cell ends at its first wrong byte, so its last variant has it.

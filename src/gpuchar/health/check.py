@@ -1,0 +1,181 @@
+"""One health check, from its first reading to its outcome."""
+
+import os
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+
+from gpuchar.config.common import Health
+from gpuchar.devices import telemetry
+from gpuchar.devices.host import host_name
+from gpuchar.devices.listing import VISIBLE, Listing
+from gpuchar.devices.models import is_partition
+from gpuchar.devices.xids import NO_XID
+from gpuchar.findings import Finding, Severity, finding, ranked
+from gpuchar.health.kernel_log import KERNEL_LOG, Xid, logged_xids, read_log, slot_of, xid_findings
+from gpuchar.health.snapshot import Snapshot
+from gpuchar.health.state import read_state
+from gpuchar.health.workers import HOST, Reporter, Step, Work, Workers
+from gpuchar.store.cells import Cell, Reading, Record
+from gpuchar.store.locks import alone_on
+from gpuchar.store.manifest import Device, Manifest
+from gpuchar.verdict.card_state import state_findings, unexpected_cards, unknown_state, wrong_data
+from gpuchar.verdict.check import Outcome
+from gpuchar.verdict.state.history import History
+
+SAMPLES, SAMPLES_TO_CONFIRM = 3, 15
+EXIT_WAIT_S = 5  # the next job should find the GPUs free
+
+
+def _is_visible(device: Device) -> bool:
+    """Indices count as nvidia-smi's do, which is how SLURM gives them."""
+    if device.backend != "cuda" or VISIBLE not in os.environ:
+        return True
+    names = [name.strip().lower() for name in os.environ[VISIBLE].split(",")]
+    return any(f"gpu{n}" == device.name or (n.startswith("gpu-") and device.uuid.lower().startswith(n)) for n in names)
+
+
+def _test_card(device: Device, points: Collection[str] | None, link_lock: int, reporter: Reporter) -> None:
+    from gpuchar.health.active import CardTests  # here, so that a plain check does not wait for it
+
+    CardTests(device, SAMPLES_TO_CONFIRM if points else SAMPLES, link_lock, reporter).run(points)
+
+
+@dataclass
+class HealthCheck:
+    expects: Health
+    workers: Workers
+    oldest_xid_s: float
+    started: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
+    listing: Listing | None = None
+    devices: dict[str, Device] = field(default_factory=dict)
+    attempts: History = field(default_factory=list)
+    told: list[Finding] = field(default_factory=list)
+    """By the workers, and about them."""
+    xids: list[Xid] | None = None
+    """None if the kernel's log cannot be read."""
+    doubted: list[Record] = field(default_factory=list)
+    """Their figures were slow, and are not judged unless a second measurement agrees."""
+
+    def _gather(self, works: Mapping[str, Work], exit_wait_s: float = 0) -> None:
+        for place, item in self.workers.run(works, exit_wait_s):
+            match item:
+                case Listing():
+                    self.listing, self.devices = item, {device.name: device for device in item.devices}
+                case Device():
+                    self.devices[place] = item
+                case Finding():
+                    self.told.append(replace(item, device=place))
+                case (Cell() as cell, Record() as record):
+                    self.attempts.append((cell, record))
+                    if record.samples:
+                        import_module("gpuchar.health.speed")  # while the other tests run
+
+    @property
+    def snapshot(self) -> Snapshot:
+        manifest = Manifest(
+            created=self.started,
+            seed=0,
+            code={},
+            packages={},
+            host={"name": host_name()},
+            visible_gpus=len(self.devices),
+            devices=tuple(self.devices.values()),
+            config={"health": self.expects.model_dump()},
+            cells=(),
+            **(self.listing.model_dump(exclude={"devices"}) if self.listing else {}),
+        )
+        doubted = set(map(id, self.doubted))
+        return Snapshot(manifest, [(c, replace(r, samples={}) if id(r) in doubted else r) for c, r in self.attempts])
+
+    def read(self, kernel_log: Path | None) -> None:
+        with suppress(*(() if kernel_log else (OSError,))):  # a log that the user names must be readable
+            self.xids = logged_xids(read_log(kernel_log or KERNEL_LOG))
+        self._gather({HOST: read_state})
+        for _, record in self.attempts if self.xids is not None else ():
+            record.readings.append(Reading("xid", NO_XID, 0))
+
+    def _state_findings(self) -> Iterator[Finding]:
+        snapshot = self.snapshot
+        yield from self.told
+        for card in snapshot.per_device():
+            found = [*wrong_data(card), *state_findings(card), *(unknown_state(card) if card.records else ())]
+            yield from (replace(f, device=card.device.name) for f in found if f.code != "foreign_process")
+        if self.listing:
+            yield from unexpected_cards(snapshot)
+        if self.devices or self.told:  # a container without GPUs may still see its host's log
+            names = {slot_of(device.pci_address): name for name, device in self.devices.items()}
+            actions = {name: snapshot.state(name).get("recovery_action") for name in self.devices}
+            yield from xid_findings(self.xids or (), names, actions, self.oldest_xid_s)
+
+    def _ranked(self, findings: Iterable[Finding]) -> list[Finding]:
+        return ranked((replace(found, host=host_name()) for found in findings), self.expects.waive or ())
+
+    def _leave_out(self, device: str, why: str) -> None:
+        self.told.append(finding("not_tested", device=device, why=why))
+
+    def _run_tests(self, points: Mapping[str, Collection[str] | None]) -> None:
+        with os.fdopen(os.memfd_create("links"), "wb") as lock:
+            works = {name: partial(_test_card, self.devices[name], points[name], lock.fileno()) for name in points}
+            self._gather(works, EXIT_WAIT_S)
+
+    def _slow_cells(self) -> set[Cell]:
+        if not any(record.samples for record in self.snapshot.test_records.values()):
+            return set()
+        from gpuchar.health.speed import Tested
+
+        return Tested.of(self.snapshot).slow_cells(self._ranked(self._state_findings()))
+
+    def _doubt(self, cells: Collection[Cell]) -> None:
+        self.doubted += [record for cell, record in self.attempts if cell in cells]
+
+    def _is_any_in_use(self) -> bool:
+        now = HealthCheck(self.expects, self.workers, self.oldest_xid_s)
+        now._gather({HOST: read_state})
+        return any(telemetry.why_in_use(now.snapshot.state(name)) for name in self.devices)
+
+    def test(self) -> None:
+        """The active tests, on all idle GPUs at once. What is slow is measured again, for longer."""
+        sick = {f.device for f in self._ranked(self._state_findings()) if f.counts and f.severity == "error"}
+        with ExitStack() as locks:
+            chosen = []
+            for name, device in self.devices.items():
+                if name in sick:
+                    self._leave_out(name, "it has an error already")
+                elif is_partition(device):
+                    self._leave_out(name, "it is split by MIG")
+                elif not _is_visible(device):
+                    self._leave_out(name, f"it is not in {VISIBLE}")
+                else:
+                    try:
+                        locks.enter_context(alone_on([device.uuid], whole_host=False, wait=False))
+                        chosen.append(name)
+                    except BlockingIOError:
+                        self._leave_out(name, "it is in use by another gpuchar command")
+            self._run_tests(dict.fromkeys(chosen))
+            if slow := self._slow_cells():
+                self._doubt(slow)
+                self._run_tests({cell.device: {c.point for c in slow if c.device == cell.device} for cell in slow})
+                if (copies := {c for c in self._slow_cells() if c.suite == "transfer"}) and self._is_any_in_use():
+                    self._doubt(copies)
+                    for name in sorted({cell.device for cell in copies}):
+                        self._leave_out(name, "only the speed of host copies, because other jobs may share the link")
+
+    def outcome(self, fail_on: Severity) -> tuple[Outcome, list[str]]:
+        """With a line for each figure that was judged."""
+        self.workers.log(HOST, Step("judging"))
+        snapshot, findings = self.snapshot, self._ranked(self._state_findings())
+        cells = Counter((host_name(), cell.device, record.status) for cell, record in snapshot.test_records.items())
+        outcome = Outcome("health", self.started, snapshot.devices, findings, fail_on, cells)
+        if not any(record.samples for record in snapshot.test_records.values()):
+            return outcome, []
+        from gpuchar.health.speed import Tested
+
+        tested = Tested.of(snapshot)
+        findings = self._ranked([*findings, *tested.findings(findings)])
+        return replace(outcome, findings=findings, judged=tested.subjects(), figures=tested.pieces), [*tested.lines()]

@@ -1,0 +1,68 @@
+"""Reading the GPUs' state, in a worker. It makes no context, so a running job notices nothing."""
+
+import os
+import threading
+import time
+from datetime import UTC, datetime
+from importlib import import_module
+
+from gpuchar.devices import presence, telemetry
+from gpuchar.devices.listing import VISIBILITY_VARIABLES, Listing, list_by_library
+from gpuchar.errors import GpucharError
+from gpuchar.health.workers import HOST, Reporter, Step
+from gpuchar.store.cells import Cell, Reading, Record
+from gpuchar.store.manifest import Device
+from gpuchar.verdict.state.clocks import FEWEST_READINGS, POWER_LIMIT, THROTTLING
+
+PERIOD_S = 0.015
+
+
+def state_cell(device: str) -> Cell:
+    return Cell(device, "health", "state", "all", "all")
+
+
+def _state(card: telemetry.Sensors) -> Record:
+    record, start_s = Record(), time.monotonic()
+    record.note(started=datetime.now(UTC).isoformat(timespec="milliseconds"))
+    # An idle GPU rests at a low clock, and a job's load is unknown, so the clock says nothing here.
+    gauges = {name: query for name, query in card.gauges.items() if name not in ("clock_hz", "foreign_processes")}
+    state = telemetry.read({**gauges, **card.counters, **card.status, **card.use})
+    record.readings += [Reading(name, value, 0) for name, value in state.items()]
+    if state.get("throttle_reasons", 0) & THROTTLING & ~POWER_LIMIT:  # a lone flag also shows on healthy GPUs
+        for _ in range(FEWEST_READINGS - 1):
+            time.sleep(PERIOD_S)
+            again = telemetry.read({"throttle_reasons": gauges["throttle_reasons"]})
+            record.readings += [Reading(*item, time.monotonic() - start_s) for item in again.items()]
+    return record
+
+
+def _read_card(device: Device, reporter: Reporter) -> None:
+    with reporter.working_on(device.name):
+        card = telemetry.connect(device)
+        reporter.tell(device.name, device.model_copy(update=telemetry.read(card.identity)))
+        reporter.tell(device.name, (state_cell(device.name), _state(card)))
+
+
+def read_state(reporter: Reporter) -> None:
+    """Of all GPUs, whichever a job was given. Each has a thread, so that one which hangs does not hide the others."""
+    for name in VISIBILITY_VARIABLES:
+        os.environ.pop(name, None)
+    reporter.tell(HOST, Step("looking for GPUs"))
+    if not (vendor := presence.vendor()):
+        reporter.tell(HOST, Listing(devices=[]))
+        return
+    reporter.tell(HOST, Step("loading the vendor's library", in_driver=False))
+    import_module(f"gpuchar.devices.sensors_{'hip' if vendor == 'amd' else 'cuda'}")
+    reporter.tell(HOST, Step("listing the GPUs"))
+    reporter.tell(HOST, listing := list_by_library(vendor))
+    if not listing.devices:
+        raise GpucharError(f"this machine has an {vendor.upper()} GPU, but the driver lists none")
+    threads = []
+    for device in listing.devices:
+        if not device.error:
+            reporter.tell(device.name, Step("reading the GPU's state"))
+            threads.append(threading.Thread(target=_read_card, args=(device, reporter)))
+            threads[-1].start()
+    reporter.tell(HOST, None)
+    for thread in threads:
+        thread.join()
