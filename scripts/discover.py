@@ -13,10 +13,14 @@ from gpuchar.store.folder import RunFolder
 
 with exit_on_error():
     config, folder = resolve(json.loads(sys.argv[2])), RunFolder(Path(sys.argv[1]))
-    baseline = None
-    if config.health.baseline and FOLDER_VARIABLE not in os.environ:  # a fleet's nodes are judged by the fleet's copy
-        from gpuchar.verdict.runs import baseline_of  # only now, because it loads pandas
+    # A fleet's nodes are judged by the fleet's copies.
+    if (config.health.baseline or config.health.thresholds) and FOLDER_VARIABLE not in os.environ:
+        from gpuchar.verdict.runs import baseline_of, store_thresholds, thresholds_of  # only now: they load pandas
 
-        baseline = baseline_of(config)
-    open_folder(config, folder, sys.argv[3:])
-    folder.store_baseline(baseline)
+        baseline, thresholds = baseline_of(config), thresholds_of(config)
+        open_folder(config, folder, sys.argv[3:])
+        folder.store_baseline(baseline)
+        store_thresholds(folder, thresholds)
+    else:
+        open_folder(config, folder, sys.argv[3:])
+        folder.store_baseline(None)

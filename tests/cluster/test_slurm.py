@@ -11,7 +11,7 @@ from datetime import datetime
 
 import emulator
 import pytest
-from helpers import ROOT, TINY, command, contents, gpuchar, wait_until
+from helpers import PLUGIN, ROOT, TINY, command, contents, gpuchar, wait_until, write_plugin
 
 from gpuchar import load
 from gpuchar.cluster.jobs import FORGOTTEN, JobWatch
@@ -103,16 +103,19 @@ def test_plain_snakemake_measures_every_card_and_notices_an_absent_one(cluster, 
 
 
 def test_a_cancelled_and_a_preempted_job_and_then_the_printed_retest(cluster, slurm, tmp_path):
-    """The nodes hang until the file `go` exists. The retest starts in another folder, after the run has moved."""
-    start = tmp_path / "start.sh"
-    start.write_text(f'test -e {tmp_path}/go || exec sleep 900; exec {sys.executable} -m gpuchar "$@"')
+    """Until the file `go` exists, n1 hangs at once and n2 in its only cell. The retest starts in another folder,
+    after the run has moved."""
+    start, hang = tmp_path / "start.sh", f"test -e {tmp_path}/go || exec sleep 900"
+    start.write_text(f'[ $GPUCHAR_HOST = n2 ] || {hang}; exec {sys.executable} -m gpuchar "$@"')
+    plugin = f"    __import__('os').system('touch {tmp_path}/begun; {hang}')\n    return"
+    write_plugin(tmp_path / "mine.py", PLUGIN.replace("    return", plugin))
     (tmp_path / "elsewhere").mkdir()
     slurm("scontrol", "create", "PartitionName=urgent", "Nodes=n2", "PriorityTier=9")
-    arguments = ("run", "--profile", "slurm", *OFTEN, "--config", *TINY, "devices=cpu", "cluster.nodes=n[1-2]")
-    arguments += (f"cluster.command=sh {start}",)
+    arguments = ("run", "--profile", "slurm", *OFTEN, "--config", "plugins=mine.py", "suites=mine", "devices=cpu")
+    arguments += ("cluster.nodes=n[1-2]", f"cluster.command=sh {start}")
     with ThreadPoolExecutor() as pool:
         result = pool.submit(gpuchar, *arguments, cwd=tmp_path, env=cluster)
-        wait_until(lambda: result.done() or len(slurm("squeue", "-ht", "R").splitlines()) == 2)
+        wait_until(lambda: result.done() or (tmp_path / "begun").exists())
         slurm("scancel", "--nodelist=n1")
         slurm("sbatch", "-p", "urgent", "--exclusive", "-o", os.devnull, "--wrap", "true")
         assert result.result().returncode == 1, result.result().stdout
@@ -120,8 +123,9 @@ def test_a_cancelled_and_a_preempted_job_and_then_the_printed_retest(cluster, sl
     slurm("scontrol", "delete", "PartitionName=urgent")
     assert states(tmp_path / "results" / "default") == {
         "n1": ("missing", "its job was cancelled by root"),
-        "n2": ("missing", "its job was preempted by another job"),
+        "n2": ("incomplete", "its job was preempted by another job"),
     }
+    assert "scontrol" not in result.result().stdout  # neither node is at fault
     assert printed(result.result().stdout, "cluster.nodes").endswith(" run=default-retest 'cluster.nodes=n[1-2]'")
 
     moved = (tmp_path / "results" / "default").rename(tmp_path / "Bob's runs; $1")

@@ -21,7 +21,7 @@ from gpuchar.store.atomic import require_room, write_atomically
 from gpuchar.store.manifest import Node, write_manifest
 from gpuchar.terminal import say
 from gpuchar.units import count
-from gpuchar.verdict.runs import baseline_of, open_run
+from gpuchar.verdict.runs import baseline_of, open_run, store_thresholds, thresholds_of
 
 REFUSAL = re.compile(r"The error message was '(.*?)'\.", re.DOTALL)
 
@@ -68,7 +68,7 @@ class FleetRun(WorkflowRun):
         shorter = [name for name in due if self.nodes[name].time_limit < self.config.cluster.time_limit]
         shortest = min((self.nodes[name].time_limit for name in shorter), default=0)
         for hosts, words in (
-            (due, f"Submitting one job for each of {count(len(due), 'node')}, with {gpus}: {{}}"),
+            (due, f"Nodes to measure: {{}} ({count(len(due), 'node')}, {gpus})"),
             (shorter, f"The partition's MaxTime cuts the time limit to as little as {shortest}m on: {{}}"),
             (done, f"Already measured: {{}}. To measure again, {NEW_RUN}."),
             ([node.name for node in left if node.unavailable], "Out of service: {}"),
@@ -92,7 +92,7 @@ class FleetRun(WorkflowRun):
                 raise GpucharError("cluster.nodes and cluster.partition need SLURM: add --profile profiles/slurm")
             if self.folder.stored_cells() or self.folder.shelved("attempts"):
                 raise GpucharError(f"{self.folder.path} is the run of a single machine; {NEW_RUN}")
-            baseline = baseline_of(self.config)
+            baseline, thresholds = baseline_of(self.config), thresholds_of(self.config)
             internals.prepare_slurm_jobs(self.workflow, self.folder.config.resolve(), self.config.cluster.start_within)
             internals.on_job_error("measure_node", self._note_failure)
             self.begin()
@@ -102,6 +102,7 @@ class FleetRun(WorkflowRun):
                 if not self.done(name).exists():
                     self.folder.node_log(name).unlink(missing_ok=True)  # or it would explain this attempt too
             self.folder.store_baseline(baseline)
+            store_thresholds(self.folder, thresholds)
             (self.folder.path / "nodes").mkdir(exist_ok=True)
             write_atomically(self.folder.config, dump(self.config))
             nodes = tuple(

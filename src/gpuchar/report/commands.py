@@ -4,6 +4,7 @@ import re
 import shlex
 import shutil
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable
 from itertools import count
 from pathlib import Path
@@ -17,7 +18,8 @@ from gpuchar.verdict.runs import JudgedRun
 Word: TypeAlias = str | Path | tuple[str, Path]
 """The pair is one entry of --config: a key and a path."""
 
-WHERE_TO_RUN = "Commands with a path in results/ are for the folder that contains results/."
+WHERE_TO_RUN = "Run these commands in the folder that contains results/."
+OF_A_CUT_OFF_JOB = ("incomplete_node", "failed_cell", "nothing_measured")
 
 
 def _line(program: list[str], words: Iterable[Word], place: Callable[[Path], Path]) -> str:
@@ -44,14 +46,29 @@ def on_page(*words: Word) -> str:
     return _line(["gpuchar"], words, _from_results)
 
 
+def _unused_name(run: Run, purpose: str) -> str:
+    stem = re.sub(r"[^A-Za-z0-9]+", "-", run.name)[:80].strip("-") or "run"
+    names = (f"{stem}-{purpose}" + f"-{number}" * (number > 1) for number in count(1))
+    return next(name for name in names if not run.path.resolve().with_name(name).exists())
+
+
 def again(run: Run, purpose: str = "again") -> list[Word]:
     """The words that measure a run's config once more, under a name that no run beside it has. More entries of
     --config may follow them."""
-    stem = re.sub(r"[^A-Za-z0-9]+", "-", run.name)[:80].strip("-") or "run"
-    names = (f"{stem}-{purpose}" + f"-{number}" * (number > 1) for number in count(1))
-    name = next(name for name in names if not run.path.resolve().with_name(name).exists())
     stored: list[Word] = ["--configfile", run.folder.config] if run.folder.config.exists() else []
-    return ["run", *stored, "--config", f"run={name}"]
+    contract: list[Word] = [("health.thresholds", run.folder.thresholds)] if run.folder.thresholds.exists() else []
+    return ["run", *stored, "--config", f"run={_unused_name(run, purpose)}", *contract]
+
+
+def _only_cut_off(fleet: JudgedRun) -> set[str]:
+    """Nodes whose job ended early, as by preemption, with all their cards there and nothing else against them."""
+    cards = Counter(device.host for device in fleet.devices)
+    errors = (f for f in fleet.finding_list if f.counts and f.severity == "error")
+    accused = {f.host for f in errors if f.code not in OF_A_CUT_OFF_JOB}
+    nodes = fleet.manifest.nodes
+    return {
+        node.name for node in nodes if node.state == "incomplete" and cards[node.name] >= node.listed_gpus
+    } - accused
 
 
 def for_suspects(fleet: JudgedRun, write: Callable[..., str]) -> dict[str, str]:
@@ -64,8 +81,13 @@ def for_suspects(fleet: JudgedRun, write: Callable[..., str]) -> dict[str, str]:
     # A few suspects cannot be judged against each other, so the rest of the fleet is their baseline.
     if not fleet.folder.baseline.exists() and any(device.host not in hosts for device in fleet.devices):
         retest.append(("cluster.baseline", fleet.path))
-    found = {"To test these nodes again": write("run", "--profile", "slurm", *retest)}
-    if BAD_NODES in lists:
-        drain = ["scontrol", "update", f"NodeName={host_list(lists[BAD_NODES])}", "State=DRAIN", "Reason=gpuchar"]
-        found["To drain the bad nodes, as a SLURM administrator"] = shlex.join(drain)
+    found = {
+        "To test these nodes again": write("run", "--profile", "slurm", *retest),
+        "To add that retest to this fleet": write(
+            "merge", f"results/{_unused_name(fleet, 'retest')}", "--to", fleet.path
+        ),
+    }
+    if bad := lists.get(BAD_NODES, set()) - _only_cut_off(fleet):
+        drain = ["scontrol", "update", f"NodeName={host_list(bad)}", "State=DRAIN", "Reason=gpuchar"]
+        found["To drain the faulty nodes, as a SLURM administrator"] = shlex.join(drain)
     return found

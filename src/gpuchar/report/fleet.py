@@ -8,27 +8,34 @@ import seaborn as sns
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
-from gpuchar.analysis import noise
 from gpuchar.analysis.noise import metric_name
 from gpuchar.findings import Finding, has_property, verdict
 from gpuchar.hosts import host_list
 from gpuchar.report import commands
 from gpuchar.report.display import Block
+from gpuchar.report.fleet_cards import leading
 from gpuchar.suite import theme
 from gpuchar.units import count, show
 from gpuchar.verdict.fleet_rules import bad_hosts, fleet_sentence
 from gpuchar.verdict.outliers import slow_cards
 from gpuchar.verdict.runs import JudgedFleet
 
-LISTED_ROWS = 200
+LISTED_ROWS = 1000
 MAPPED_HOSTS, HOSTS_A_PANEL = 144, 48
 TOP_SCORE = 10
+RETEST_BY_HAND = (
+    "To test these hosts again, run gpuchar on each under a new run name, and merge the new runs into this fleet."
+    " If a GPU was replaced, merge with --repair."
+)
+UNJUDGED = "No card could be compared with others. That needs three cards of one model, or a baseline."
 
 
-def _capped(table: pd.DataFrame) -> Iterator[Block]:
+def _capped(fleet: JudgedFleet, table: pd.DataFrame) -> Iterator[Block]:
     yield table.head(LISTED_ROWS)
     if len(table) > LISTED_ROWS:
-        yield f"These are the first {LISTED_ROWS} of {len(table):,}. gpuchar check lists them all."
+        yield Markup("<p>These are the first {:,} of {:,} rows. To list them all: <code>{}</code></p>").format(
+            LISTED_ROWS, len(table), commands.on_page("check", fleet.path)
+        )
 
 
 def _box(finding: Finding) -> Markup:
@@ -42,8 +49,13 @@ def health(fleet: JudgedFleet) -> Iterator[Block]:
     lists = bad_hosts(findings)
     for label, hosts in lists.items():
         yield Markup("<p><b>{}</b> ({}): <code>{}</code></p>").format(label, len(hosts), host_list(hosts))
-    for purpose, command in commands.for_suspects(fleet, commands.on_page).items():
+    suggested = commands.for_suspects(fleet, commands.on_page)
+    for purpose, command in suggested.items():
         yield Markup("<p>{}: <code>{}</code></p>").format(purpose, command)
+    if suggested:
+        yield Markup('<p class="muted">{}</p>').format(commands.WHERE_TO_RUN)
+    elif lists:
+        yield RETEST_BY_HAND
     yield from (_box(finding) for finding in findings if finding.code in ("unjudged_cards", "not_judged"))
 
 
@@ -53,12 +65,9 @@ def ranking(fleet: JudgedFleet) -> Iterator[Block]:
         {(device.host, device.name): device for device in fleet.devices},
     )
     if slow.empty:
-        yield (
-            "No card is slower than chance explains."
-            if fleet.verdict.scores["score"].count()
-            else "No card could be judged."
-        )
+        yield ("No card is an outlier." if fleet.verdict.scores["score"].count() else UNJUDGED)
     yield from _capped(
+        fleet,
         pd.DataFrame(
             {
                 "Host": row.host,
@@ -67,12 +76,12 @@ def ranking(fleet: JudgedFleet) -> Iterator[Block]:
                 "Measured": show(row.median, row.unit),
                 "Expected": f"{show(row.expected, row.unit)} ({row.against})",
                 "Slow figures": row.figures,
-                "Card": row.device or "all at once",
+                "Card": row.device or "all cards together",
                 "PCI address": row.device and (devices[row.host, row.device].pci_address or "unknown"),
                 "UUID": row.device and devices[row.host, row.device].uuid,
             }
             for row in slow.itertuples()
-        )
+        ),
     )
 
 
@@ -82,9 +91,10 @@ def absent(fleet: JudgedFleet) -> Iterator[Block]:
         if node.state != "measured":
             hosts[node.state, node.reason].append(node.name)
     if not hosts:
-        yield "Every node was measured, with all the cards that SLURM lists."
+        yield "Every node was measured, and none lacks a card."
     yield from _capped(
-        pd.DataFrame({"Nodes": host_list(of), "State": state, "Reason": why} for (state, why), of in hosts.items())
+        fleet,
+        pd.DataFrame({"Nodes": host_list(of), "State": state, "Reason": why} for (state, why), of in hosts.items()),
     )
 
 
@@ -92,17 +102,18 @@ def own_findings(fleet: JudgedFleet) -> Iterator[Block]:
     findings = [finding for finding in fleet.finding_list if not has_property(finding, "of_fleet")]
     devices = {(device.host, device.name): device.pci_address for device in fleet.devices}
     if not (counted := [finding for finding in findings if finding.counts]):
-        yield "No card has a warning or an error of its own."
+        yield "There are no other warnings or errors."
     yield from _capped(
+        fleet,
         pd.DataFrame(
             {
                 "Host": f.host,
                 "Card": f"{f.device} {devices.get((f.host, f.device)) or ''}",
                 "Finding": f"{f.severity}: {f.code}",
-                "Evidence": f"{f.message} {f.next_step}",
+                "Details": f"{f.message} {f.next_step}",
             }
             for f in counted
-        )
+        ),
     )
     quiet = pd.Series([f.code for f in findings if not f.counts]).value_counts()
     if not quiet.empty:
@@ -111,7 +122,7 @@ def own_findings(fleet: JudgedFleet) -> Iterator[Block]:
 
 def _heat_panel(title: str, scores: pd.DataFrame, slow: pd.DataFrame) -> Figure:
     figure, axes = theme.panel(title, height_in=2.3 + 0.115 * len(scores))
-    scale = {"label": "shortfall (standard deviations)", "location": "bottom", "aspect": 40, "pad": 0.01}
+    scale = {"label": "slower than expected (standard deviations)", "location": "bottom", "aspect": 40, "pad": 0.01}
     look = {"cmap": f"{theme.HEAT}_r", "vmin": 0, "vmax": TOP_SCORE, "xticklabels": True, "yticklabels": True}
     sns.heatmap(scores, **look, cbar_kws=scale | {"fraction": 0.4 / figure.get_figheight()}, ax=axes)
     rows, columns = slow.to_numpy().nonzero()
@@ -134,7 +145,7 @@ def heat_maps(fleet: JudgedFleet) -> Iterator[Block]:
         fleet.verdict.scores.groupby(keys, sort=False, observed=True)[["score", "outlier"]].max().dropna().reset_index()
     )
     if worst.empty:
-        yield "No card could be judged."
+        yield UNJUDGED
     worst["metric"] = worst["suite"].astype(str) + " " + worst["test"].astype(str)
     for model, rows in worst.groupby("model", observed=True):
         hosts = rows.groupby("host", sort=False, observed=True)["score"].max()
@@ -157,15 +168,8 @@ def groups(fleet: JudgedFleet) -> Iterator[Block]:
 
 
 def _spread(fleet: JudgedFleet, model: str) -> pd.DataFrame:
-    """For each test, the figure of its highest rate or its shortest time, over the model's cards."""
-    rows = fleet.verdict.scores[fleet.verdict.scores["model"] == model]
-    spread = rows.groupby([*noise.METRIC_COLUMNS, "better"], sort=False, observed=True)["median"].agg(
-        ["min", "median", "max"]
-    )
-    spread = spread.reset_index()
-    test = [spread["suite"], spread["test"]]
-    leading = spread["unit"] == spread["unit"].groupby(test, observed=True).transform("first")
-    speed = (spread["median"] * noise.direction(spread))[leading]
+    """For each test, its highest rate or its shortest time."""
+    spread = fleet.verdict.spread
     return pd.DataFrame(
         {
             "Metric": metric_name(row),
@@ -173,7 +177,7 @@ def _spread(fleet: JudgedFleet, model: str) -> pd.DataFrame:
             "Lowest": show(row.min, row.unit),
             "Highest": show(row.max, row.unit),
         }
-        for row in spread.loc[speed.groupby(test, sort=False, observed=True).idxmax()].itertuples()
+        for row in leading(spread[spread["model"] == model], ["suite", "test"]).itertuples()
     )
 
 
@@ -189,6 +193,5 @@ def provenance(fleet: JudgedFleet) -> Iterator[Block]:
         "Baseline": "baseline.csv" if fleet.folder.baseline.exists() else "none",
         "gpuchar": ", ".join(f"{key} {value}" for key, value in manifest.code.items()),
         "Packages": ", ".join(f"{name} {version}" for name, version in manifest.packages.items()),
-        "One node's report": f"gpuchar report results/{fleet.name}/nodes/HOST",
     }
     yield pd.DataFrame(facts.items(), columns=["Run", fleet.name])

@@ -1,0 +1,139 @@
+"""The fleet page's table of cards: the data from which templates/fleet.js draws it, and shows any host's figures."""
+
+import base64
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from html import escape
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from markupsafe import Markup
+
+from gpuchar.analysis import noise
+from gpuchar.analysis.run import Run
+from gpuchar.analysis.summary import expanded
+from gpuchar.findings import Finding
+from gpuchar.report import commands
+from gpuchar.report.display import Block
+from gpuchar.report.headlines import headlines
+from gpuchar.suite.results import where
+from gpuchar.units import display_unit
+from gpuchar.verdict.runs import JudgedFleet
+
+CELL = ["suite", "test", "mode", "type"]
+FIGURE = ["model", *noise.METRIC_COLUMNS]
+SHOWN_FINDINGS = 10  # of each card, and of each host
+
+
+@dataclass(frozen=True, repr=False)
+class _OneCard(Run):
+    """A card's rows of the fleet's summary, as a run."""
+
+    own_rows: pd.DataFrame = field(default_factory=pd.DataFrame, compare=False)
+
+    @property
+    def suites(self) -> list[str]:
+        return list(self.summary["suite"].unique())
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        return where(self.own_rows, suite=self.only_suite) if self.only_suite else self.own_rows
+
+
+def leading(spread: pd.DataFrame, by: list[str]) -> pd.DataFrame:
+    """Of each group of figures in `Verdict.spread`, the highest rate or the shortest time in the group's first unit."""
+    groups = [spread[column] for column in ("model", *by)]
+    in_first_unit = spread["unit"] == spread["unit"].groupby(groups, observed=True).transform("first")
+    speed = (spread["median"] * noise.direction(spread))[in_first_unit]
+    return spread.loc[speed.groupby(groups, sort=False, observed=True).idxmax()]
+
+
+def _headline_rows(fleet: JudgedFleet) -> Iterator[dict[str, Any]]:
+    """The figures that a card's own report leads with, from one card of each model: a healthy one if any."""
+    suspects = {finding.host for finding in fleet.finding_list if finding.counts}
+    devices = sorted(fleet.devices, key=lambda device: device.host not in suspects)
+    for device in {device.model: device for device in devices}.values():
+        rows = expanded(fleet.rows(host=device.host, device=device.name))
+        manifest = fleet.manifest.model_copy(update={"devices": (device,), "nodes": ()})
+        for line in headlines(_OneCard(fleet.path, manifest, summary_only=True, own_rows=rows)):
+            for row in where(rows, suite=line.source[0], median=line.value)[FIGURE][:1].to_dict("records"):
+                yield row | {"label": line.label, "group": "", "main": getattr(line, "main", False)}
+
+
+def _figures(fleet: JudgedFleet) -> pd.DataFrame:
+    """For each model, the headline figures and each cell's best one. Those of one label share a `column`."""
+    spread = fleet.verdict.spread.astype(dict.fromkeys(FIGURE, str))
+    cells = leading(spread, CELL)
+    labels = [" ".join(word for word in cell if word != "all") for cell in cells[CELL].to_numpy()]
+    chosen = pd.DataFrame(_headline_rows(fleet), columns=[*FIGURE, "label", "group", "main"])
+    figures = pd.concat([chosen.merge(spread), cells.assign(label=labels, group=cells["suite"], main=False)])
+    column = figures.groupby(["group", "label", "unit"], sort=False).ngroup().to_numpy()
+    return figures.assign(column=column).drop_duplicates(["model", "column"], ignore_index=True)
+
+
+def _placed(rows: pd.DataFrame, figures: pd.DataFrame, cards: pd.MultiIndex) -> pd.DataFrame:
+    """Those rows that hold one of the figures, with their `card` and `column` in the table."""
+    rows = rows[pd.MultiIndex.from_frame(rows[FIGURE]).isin(pd.MultiIndex.from_frame(figures[FIGURE]))]
+    rows = rows.assign(card=cards.get_indexer(pd.MultiIndex.from_frame(rows[["host", "device"]])))
+    return rows[rows["card"] >= 0].astype(dict.fromkeys(FIGURE, str)).merge(figures[[*FIGURE, "column"]])
+
+
+def _columns(figures: pd.DataFrame) -> Iterator[dict[str, Any]]:
+    for _, rows in figures.groupby("column"):
+        first = rows.iloc[0]
+        unit, scale = display_unit(first["unit"], first["median"])
+        by_model = {row.model: [noise.metric_name(row), row.min, row.median, row.max] for row in rows.itertuples()}
+        yield {key: first[key] for key in ("label", "group")} | {
+            "main": bool(first["main"]),
+            "unit": unit,
+            "scale": scale,
+            "models": by_model,
+        }
+
+
+def _findings(findings: list[Finding]) -> dict[str, Any]:
+    """A text that many cards share is kept once."""
+    texts: dict[tuple[str, str, str], int] = {}
+    places = defaultdict(list)
+    for found in findings:
+        if found.counts and found.host and len(place := places[f"{found.host}/{found.device}"]) < SHOWN_FINDINGS:
+            place.append(
+                texts.setdefault((found.severity, found.code, f"{found.message} {found.next_step}"), len(texts))
+            )
+    return {"findings": list(texts), "places": places}
+
+
+def _data(fleet: JudgedFleet) -> dict[str, Any]:
+    figures, scores = _figures(fleet), fleet.verdict.scores
+    cards = pd.MultiIndex.from_arrays([[d.host for d in fleet.devices], [d.name for d in fleet.devices]])
+    values = np.full((len(cards), figures["column"].nunique()), np.nan, "<f4")
+    for piece in fleet.pieces(["host", "device", *FIGURE, "median"]):
+        found = _placed(piece, figures, cards)
+        values[found["card"], found["column"]] = found["median"]
+    slow = _placed(scores[scores["outlier"]], figures, cards)
+    folders = {node.name: fleet.folder.node(node.name) for node in fleet.manifest.nodes}
+    return {
+        "hosts": [
+            [host, commands.on_page("report", folder.path) if folder.manifest.exists() else ""]
+            for host, folder in folders.items()
+        ],
+        "cards": [
+            [d.host, d.name, d.model, d.serial, d.uuid, d.pci_address, d.driver, d.firmware] for d in fleet.devices
+        ],
+        "columns": list(_columns(figures)),
+        "values": base64.b64encode(values.tobytes()).decode(),
+        "slow": (slow["card"] * values.shape[1] + slow["column"]).tolist(),
+        **_findings(fleet.finding_list),
+    }
+
+
+def table(fleet: JudgedFleet) -> Iterator[Block]:
+    data = escape(json.dumps(_data(fleet), separators=(",", ":")), quote=False)
+    yield Markup(
+        f'<div id="cards"><p class="muted">This table needs JavaScript, and works in report/index.html.</p>'
+        f"<div hidden>{data}</div></div>"
+    )
