@@ -24,6 +24,7 @@ def measure_node(fleet: RunFolder, host: str) -> int:
         *(config.cluster.command or (sys.executable, "-m", "gpuchar")),
         *("run", f"{folder}/{node.summary.name}", "--directory", str(directory.resolve())),
         *("--configfile", str(fleet.config.resolve()), "--config", "cluster.nodes=", "cluster.partition="),
+        "cluster.network=false",
     ]
     # A site's default profile would send the cells back to the queue.
     environment = {name: value for name, value in os.environ.items() if name != "SNAKEMAKE_PROFILE"}

@@ -2,9 +2,9 @@
 
 import math
 import re
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field, PlainSerializer, WithJsonSchema
+from pydantic import BeforeValidator, Field, PlainSerializer, WithJsonSchema, model_validator
 
 from gpuchar.fields import Auto, Section, Size, command_words, single
 from gpuchar.store.manifest import NODE_NAME
@@ -97,6 +97,12 @@ class Cluster(Section):
     )
     network: bool = Field(False, description="Also test the network between the nodes, to find slow nodes and links.")
     network_size: Size = Field(GIB, ge=KIB, description="The size of the all-reduce that tests the network.")
+
+    @model_validator(mode="after")
+    def _network_has_nodes(self) -> Self:
+        if self.network and not self.has_targets:
+            raise ValueError("cluster.network tests the network between nodes; name them in cluster.nodes")
+        return self
 
     @property
     def has_targets(self) -> bool:

@@ -1,6 +1,5 @@
 """The Snakefile's view of a run on a cluster."""
 
-import re
 import shutil
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from gpuchar.cluster.slurm import ListedNode
 from gpuchar.config.layers import dump
 from gpuchar.config.model import Config
 from gpuchar.errors import EXIT_FINDING, GpucharError, RunExit, exit_on_error
+from gpuchar.flow import network
 from gpuchar.flow import snakemake_internals as internals
 from gpuchar.flow.workflow import WorkflowRun
 from gpuchar.hosts import host_list
@@ -22,8 +22,6 @@ from gpuchar.store.manifest import Node, write_manifest
 from gpuchar.terminal import say
 from gpuchar.units import count
 from gpuchar.verdict.runs import baseline_of, open_run, store_thresholds, thresholds_of
-
-REFUSAL = re.compile(r"The error message was '(.*?)'\.", re.DOTALL)
 
 
 class FleetRun(WorkflowRun):
@@ -71,16 +69,14 @@ class FleetRun(WorkflowRun):
             (due, f"Nodes to measure: {{}} ({count(len(due), 'node')}, {gpus})"),
             (shorter, f"The partition's MaxTime cuts the time limit to as little as {shortest}m on: {{}}"),
             (done, f"Already measured: {{}}. To measure again, {NEW_RUN}."),
+            (done + due if self.config.cluster.network else [], "Then testing the network between: {}"),
             ([node.name for node in left if node.unavailable], "Out of service: {}"),
             (others, "Not in cluster.nodes, so left out of the report (their results stay in nodes/): {}"),
         ):
             if hosts:
                 say(words.format(host_list(hosts)), aside=True)
 
-    def _note_failure(self, log: Path, reason: str) -> None:
-        if refusal := REFUSAL.search(reason):
-            reason = f"SLURM refused its job: {refusal[1].replace('sbatch: error: ', '')}"
-        words = " ".join(reason.split())
+    def _note_failure(self, log: Path, words: str) -> None:
         log.parent.mkdir(parents=True, exist_ok=True)
         with log.open("a") as file:
             file.write(f"\n{SLURM_PREFIX}{words}\n")
@@ -93,6 +89,8 @@ class FleetRun(WorkflowRun):
             if self.folder.stored_cells() or self.folder.shelved("attempts"):
                 raise GpucharError(f"{self.folder.path} is the run of a single machine; {NEW_RUN}")
             baseline, thresholds = baseline_of(self.config), thresholds_of(self.config)
+            if self.config.cluster.network:
+                network.check_settings(self.config, self.folder)
             internals.prepare_slurm_jobs(self.workflow, self.folder.config.resolve(), self.config.cluster.start_within)
             internals.on_job_error("measure_node", self._note_failure)
             self.begin()
@@ -115,7 +113,11 @@ class FleetRun(WorkflowRun):
         with exit_on_error():
             if self.is_interrupted:
                 raise self.explain_stop()
-            if not jobs_succeeded:  # a node's job failed, so Snakemake did not come to the report
+            if tests_network := self.config.cluster.network:
+                profile = internals.submission_profile(self.workflow)
+                rounds = network.NetworkRun(self.config, self.folder, self.nodes, self.resources, profile)
+                jobs_succeeded &= rounds.run()
+            if tests_network or not jobs_succeeded:  # after a failed job, Snakemake does not come to the report
                 require_room(self.folder.path)
                 report_fleet(self.folder)
             fleet = open_run(self.folder.path)

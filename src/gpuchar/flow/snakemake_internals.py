@@ -2,16 +2,19 @@
 
 import logging
 import os
+import re
 import shlex
 import shutil
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
+from dataclasses import fields
 from importlib import import_module, util
 from pathlib import Path
 from typing import Any
 
 SLURM_EXECUTORS = ("snakemake_executor_plugin_slurm", "snakemake_executor_plugin_slurm_jobstep")
+REFUSAL = re.compile(r"The error message was '(.*?)'\.", re.DOTALL)
 LATEST_DATE = 2**31 - 1  # that every file system can store
 
 
@@ -71,6 +74,21 @@ def prepare_slurm_jobs(workflow: Any, config_file: Path, start_within: int) -> N
     _watch_slurm_jobs(start_within)
 
 
+def submission_profile(workflow: Any) -> dict[str, object]:
+    """A profile with which another workflow submits its jobs as this one does."""
+    given = workflow.executor_settings
+    options = {f.name: value for f in fields(given) if (value := getattr(given, f.name)) not in (None, f.default)}
+    return {
+        "executor": "slurm",
+        "scheduler": "greedy",
+        "jobs": workflow.resource_settings.nodes,
+        "latency-wait": workflow.execution_settings.latency_wait,
+        "seconds-between-status-checks": workflow.remote_execution_settings.seconds_between_status_checks,
+        "default-resources": list(workflow.resource_settings._parsed_default_resources.args),
+        **{f"slurm-{name.replace('_', '-')}": v if v is True else str(v) for name, v in options.items()},
+    }
+
+
 def _watch_slurm_jobs(start_within: int) -> None:
     """The executor's own watch waits for ever on a job that is cancelled, preempted, held or forgotten."""
     from gpuchar.cluster.jobs import FORGOTTEN, JobWatch  # here, because a run on one machine has no use for them
@@ -105,6 +123,9 @@ def on_job_error(rule: str, callback: Callable[[Path, str], object]) -> None:
     class Listener(logging.Handler):
         def emit(self, record: Any) -> None:
             if getattr(record, "event", "") == "job_error" and record.rule_name == rule:
-                callback(Path(record.log[0]), str(record.rule_msg).partition("For further error details")[0])
+                reason = str(record.rule_msg).partition("For further error details")[0]
+                if refusal := REFUSAL.search(reason):
+                    reason = f"SLURM refused its job: {refusal[1].replace('sbatch: error: ', '')}"
+                callback(Path(record.log[0]), " ".join(reason.split()))
 
     logging.getLogger("snakemake.logging").addHandler(Listener())
