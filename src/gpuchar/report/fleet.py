@@ -9,10 +9,10 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from gpuchar.analysis.noise import metric_name
-from gpuchar.findings import Finding, has_property, verdict
+from gpuchar.findings import has_property, verdict
 from gpuchar.hosts import host_list
 from gpuchar.report import commands
-from gpuchar.report.display import Block
+from gpuchar.report.display import Block, finding_box
 from gpuchar.report.fleet_cards import leading
 from gpuchar.suite import theme
 from gpuchar.units import count, show
@@ -38,11 +38,6 @@ def _capped(fleet: JudgedFleet, table: pd.DataFrame) -> Iterator[Block]:
         )
 
 
-def _box(finding: Finding) -> Markup:
-    kind = "waived" if finding.waived else finding.severity
-    return Markup('<div class="finding {}">{} <i>{}</i></div>').format(kind, finding.message, finding.next_step)
-
-
 def health(fleet: JudgedFleet) -> Iterator[Block]:
     findings = fleet.finding_list
     yield Markup('<p class="verdict {}">{}</p>').format(verdict(findings), fleet_sentence(fleet.manifest, findings))
@@ -56,7 +51,7 @@ def health(fleet: JudgedFleet) -> Iterator[Block]:
         yield Markup('<p class="muted">{}</p>').format(commands.WHERE_TO_RUN)
     elif lists:
         yield RETEST_BY_HAND
-    yield from (_box(finding) for finding in findings if finding.code in ("unjudged_cards", "not_judged"))
+    yield from (finding_box(finding) for finding in findings if finding.code in ("unjudged_cards", "not_judged"))
 
 
 def ranking(fleet: JudgedFleet) -> Iterator[Block]:
@@ -160,7 +155,7 @@ def heat_maps(fleet: JudgedFleet) -> Iterator[Block]:
 
 
 def groups(fleet: JudgedFleet) -> Iterator[Block]:
-    yield from (_box(finding) for finding in fleet.finding_list if finding.code == "mixed_fleet")
+    yield from (finding_box(finding) for finding in fleet.finding_list if finding.code == "mixed_fleet")
     for model in dict.fromkeys(device.model for device in fleet.devices):
         hosts = [device.host for device in fleet.devices if device.model == model]
         yield Markup("<h3>{}: {} on {}</h3>").format(model, count(len(hosts), "device"), count(len(set(hosts)), "node"))

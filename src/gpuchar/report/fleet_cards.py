@@ -61,7 +61,7 @@ def _headline_rows(fleet: JudgedFleet) -> Iterator[dict[str, Any]]:
         manifest = fleet.manifest.model_copy(update={"devices": (device,), "nodes": ()})
         for line in headlines(_OneCard(fleet.path, manifest, summary_only=True, own_rows=rows)):
             for row in where(rows, suite=line.source[0], median=line.value)[FIGURE][:1].to_dict("records"):
-                yield row | {"label": line.label, "group": "", "main": getattr(line, "main", False)}
+                yield row | {"label": line.label, "group": "", "main": line.main}
 
 
 def _figures(fleet: JudgedFleet) -> pd.DataFrame:
