@@ -174,6 +174,7 @@ def test_nccls_log():
     assert transport.transports(log) == ["NET/IB/GDRDMA", "P2P/CUMEM", "SHM/direct"]
     assert transport.ports(log) == ["mlx5_3:1"]
     assert transport.logged_settings(log) == {"NCCL_IB_HCA": "mlx5", "NCCL_NVLS_ENABLE": "0"}
+    assert transport.settings_in({"NCCL_VERSION": "2.28.3-1", "NCCL_ALGO": "Ring", "A": ""}) == {"NCCL_ALGO": "Ring"}
 
 
 @pytest.mark.parametrize(

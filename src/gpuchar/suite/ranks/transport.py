@@ -15,7 +15,8 @@ def logging_to(path: Path) -> dict[str, str]:
 
 
 def settings_in(variables: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in variables.items() if re.match(r"[NR]CCL_(?!DEBUG)", name)}
+    """NCCL_VERSION is a label of NVIDIA's containers, and may differ from the version that is loaded."""
+    return {name: value for name, value in variables.items() if re.match(r"[NR]CCL_(?!DEBUG|VERSION$)", name)}
 
 
 def logged_settings(log: str) -> dict[str, str]:
