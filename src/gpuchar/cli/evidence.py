@@ -1,6 +1,7 @@
 """`gpuchar evidence`."""
 
 from pathlib import Path
+from typing import Any
 
 from gpuchar.analysis.summary import read_summary
 from gpuchar.cli import parser_for
@@ -35,7 +36,7 @@ def main(arguments: list[str]) -> int:
     parser.epilog = "Without --host and --device, the pack is about every GPU and host that has an error or a warning."
     parser.add_argument("run", metavar="RUN", help="the folder of a run or of a fleet, such as results/default")
     parser.add_argument("--to", metavar="FILE", required=True, type=Path, help="the archive to write: .zip or .tar.gz")
-    many = {"nargs": "+", "action": "extend", "default": []}
+    many: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
     parser.add_argument("--host", **many, help="hosts to include with all their GPUs, such as node7 or node[01-04]")
     parser.add_argument("--device", **many, help="GPUs to include: gpu3, node7:gpu3, a UUID or a serial number")
     parser.add_argument("--thresholds", type=Path, metavar="FILE", help="judge by this thresholds file, as in `check`")
