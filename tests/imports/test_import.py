@@ -405,6 +405,7 @@ REFUSED = {
     "has no rate and time": lambda: cut("babelstream.txt", "8585.336"),
     '"28x7" is not a figure; is the file cut': lambda: real("babelstream.txt").replace("2897306.595", "28x7"),
     "write it with a decimal point": lambda: real("babelstream.txt").replace("2897306.595", "289,306"),
+    "expected a row of BabelStream's": lambda: real("babelstream.txt").replace("Dot ", "Sum "),
     "cut short inside a number": lambda: cut("nvbandwidth.txt", "7.59"),
     "stops before its first figure": lambda: cut("o2.log", "sequential"),
     'first test: it reported "[CUDA_ERROR': lambda: cut("nvbandwidth.txt", "node17") + "[CUDA_ERROR_NO_DEVICE] none\n",

@@ -4,9 +4,14 @@ import json
 import re
 
 import pytest
+from helpers import in_this_process
 from peer_outputs import PROGRAMS, counted, figures, nccl_output, results_of
+from stored_runs import CARD, store_run
 
 from gpuchar import GpucharError
+from gpuchar.store.cells import Record
+from gpuchar.store.figures import Figure
+from gpuchar.suite.ranks import operations
 
 CELL = "gpu0/collective/all_reduce/all/float32"
 LARGE = "1GiB on 4 GPUs"
@@ -46,10 +51,23 @@ def test_an_unchecked_table_that_fits_two_collectives_needs_a_name(imported, tmp
 
 def test_each_set_of_hosts_is_a_device_of_its_own(imported):
     run = imported(*(nccl_output(hosts=hosts) for hosts in (("a1", "a2"), ("a3", "a4"), ("a2", "a1"), ("a9",))))
-    assert [(d.name, d.uuid) for d in run.devices][4:] == [("nodes1", "a1,a2"), ("nodes2", "a3,a4")]
+    assert [(d.name, d.host) for d in run.devices][3:] == [("gpu3", "a9"), ("nodes1", "a[1-2]"), ("nodes2", "a[3-4]")]
     rows = run.summary.query("variant == '1GiB on 8 GPUs in 2 nodes' and mode == 'all' and metric == 'bus_bandwidth'")
     assert dict(zip(rows["device"], rows["n"], strict=True)) == {"nodes1": 2, "nodes2": 1}
     assert list(rows["median"]) == pytest.approx([1.75 * 2**30 / 5e-3] * 2)
+
+
+def test_it_stands_beside_a_measured_run(imported, tmp_path, capsys):
+    label, axes = operations.variant(2**30, 4)
+    record = Record(samples={label: operations.samples("all_reduce", 2**30, 4, 10e-3) * 6})
+    record.note(exclusive_use="all cards")
+    record.figures = {(label, "bus_bandwidth"): Figure("higher", "link", True, axes)}
+    cards = [CARD.model_copy(update={"name": f"gpu{n}", "uuid": f"GPU-{n}"}) for n in range(4)]
+    skipped = Record("skipped", "it is stored as the first GPU's")
+    ours = store_run(tmp_path / "ours", {CELL.removeprefix("gpu0/"): [record, *[skipped] * 3]}, *cards)
+    old = imported(nccl_output(), nccl_output(hosts=("a1", "a2")))
+    _, said = in_this_process(capsys, "compare", old.path, ours.path)
+    assert re.search(r"322 GB/s.*161 GB/s", said), said
 
 
 def labelled(label):

@@ -6,7 +6,6 @@ from pathlib import Path
 from gpuchar.cli import parser_for
 from gpuchar.errors import EXIT_FINDING, GpucharError
 from gpuchar.fields import one_of
-from gpuchar.hosts import host_list
 from gpuchar.imports import nccl_cells, o2
 from gpuchar.imports.files import Source, read_source
 from gpuchar.imports.merge import ImportedRun
@@ -49,7 +48,7 @@ def _tell(source: Source, cells: list[Cell], run: ImportedRun) -> None:
         say(f"  note: {note}")
     for device in devices:
         if device.startswith(NODES):
-            say(f"  {device} stands for the hosts {host_list(run.devices[device]['uuid'].split(','))}")
+            say(f"  {device} stands for the hosts {run.devices[device]['host']}")
 
 
 def main(arguments: list[str]) -> int:

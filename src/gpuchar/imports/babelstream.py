@@ -142,7 +142,8 @@ def _rows(lines: Sequence[Line], header: int) -> dict[str, Line]:
         if not (kernel := _kernel(line := lines[index])):
             if line.match(r"[-=|: ]+$"):
                 continue
-            if index + 1 < len(lines) and _kernel(lines[index + 1]) and not line.search("function"):
+            is_inside = index + 1 < len(lines) and _kernel(lines[index + 1]) and not line.search("function")
+            if is_inside or line.search(r"(\d\.\d+\W+){3}\d\.\d"):  # a rate and three times
                 raise Unreadable(line, f'expected a row of BabelStream\'s table, and found "{name(line.text)}"')
             break
         if kernel in rows:

@@ -98,14 +98,20 @@ class ImportedRun:
         }
         return cls(folder, manifest, known)
 
+    @property
+    def _host(self) -> str | None:
+        own = (known for name, known in self.devices.items() if not name.startswith(NODES))
+        return next((str(known["host"]) for known in own if "host" in known), None)
+
     def _device(self, source: Source, card: Card, given: Card) -> str:
         name = card.name or given.name or "gpu0"
         identity = {**card.identity, **given.identity}
         if name == NODES:
             names = (f"{NODES}{n}" for n in count(1))
             name = next(n for n in names if self.devices.get(n, identity)["uuid"] == identity["uuid"])
+            identity["host"] = card.identity["host"]
         known = self.devices.setdefault(name, {})
-        host = next((device["host"] for device in self.devices.values() if "host" in device), None)
+        host = known.get("host") if card.name == NODES else self._host
         for key, value in identity.items():
             if (was := host if key == "host" else known.get(key)) not in (None, value):
                 other = "give --device for another GPU of this host, or " * (key == "model" and not card.name)
@@ -159,8 +165,8 @@ class ImportedRun:
         return self._record(cell).fact("import_notes").splitlines()
 
     def _manifest(self, cells: Sequence[Cell]) -> Manifest:
-        host = next((device["host"] for device in self.devices.values() if "host" in device), UNKNOWN)
-        devices = [_as_device(name, {**known, "host": host}) for name, known in self.devices.items()]
+        host = self._host or UNKNOWN
+        devices = [_as_device(name, {"host": host, **known}) for name, known in self.devices.items()]
         tools = [*(self.earlier.imported_from if self.earlier else ()), *self._tools]
         return Manifest(
             # To the microsecond, for a site tells runs apart by it, and a loop imports several in a second.

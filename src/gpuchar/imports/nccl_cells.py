@@ -93,7 +93,7 @@ def _cards(output: Output) -> list[Card]:
     """Several hosts are stored as one device, because their figures belong to no single GPU."""
     hosts, ranks = sorted({rank.host for rank in output.ranks}), output.ranks
     if len(hosts) > 1:
-        return [Card(NODES, {"uuid": ",".join(hosts), "model": ranks[0].model})]
+        return [Card(NODES, {"host": host_list(hosts), "uuid": ",".join(hosts), "model": ranks[0].model})]
     places = sorted({(rank.device, rank.bus): rank for rank in ranks}.items())
     # Where each task sees only its own GPU, all of them are "device 0".
     has_numbers = len({rank.device for rank in ranks}) == len(places)
