@@ -15,6 +15,7 @@ from stored_runs import READ
 from gpuchar import GpucharError, load
 from gpuchar.cli import import_
 from gpuchar.store.cells import Cell, Record, write_record
+from gpuchar.store.findings import write_findings
 from gpuchar.store.folder import RunFolder
 from gpuchar.verdict.runs import aggregate
 
@@ -91,6 +92,12 @@ def test_wrong_data_stays_for_as_long_as_the_card_is_in_the_fleet(run, merge, fl
     assert errors(fleet) == []
     merge(run("c", 5, {"bad": 1}))
     assert errors(fleet) == [("wrong_data", "c", "gpu0")]
+
+
+def test_wrong_data_in_a_cell_counts_though_the_list_of_findings_lacks_it(run, merge, fleet):
+    write_findings(RunFolder(path := run("a", 1, {"x": WRONG})).findings, [])
+    merge(path, run("a", 2, {"x": 1}))
+    assert errors(fleet) == [("wrong_data", "a", "gpu0")]
 
 
 def test_a_retest_clears_every_other_fault_and_may_have_other_cells(run, merge, fleet):

@@ -127,7 +127,7 @@ def test_a_cards_history_spans_the_runs_of_the_site(run, gpuchar, site, tmp_path
     assert "2 GPUs were measured more than once. 1 is drifting. 2 moved" in page.inner_text(".verdict")
     page.locator("tbody a").first.click()
     card = page.locator(f"#{alias(KEY, 'uuid', uuid_of('x'))}")
-    assert "from 2,940 GB/s to 2,820 GB/s over 3 runs" in card.inner_text() and card.locator("svg").count() == 1
+    assert "2,820 GB/s against 2,940 GB/s" in card.inner_text() and card.locator("svg").count() == 1
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
     assert max(map(int, re.findall(r"\d+", page.evaluate("getComputedStyle(document.body).backgroundColor")))) < 60
 

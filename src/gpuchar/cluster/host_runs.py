@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
+from typing import get_args
 
 from pydantic import BaseModel, ValidationError
 
@@ -17,7 +18,7 @@ from gpuchar.errors import GpucharError
 from gpuchar.store.atomic import write_atomically
 from gpuchar.store.counters import read_counters, store_counters
 from gpuchar.store.findings import write_findings
-from gpuchar.store.folder import RunFolder
+from gpuchar.store.folder import RunFolder, Shelf
 from gpuchar.store.manifest import NODE_NAME, Manifest, Node, read_manifest
 from gpuchar.verdict.rules import recorded_findings
 
@@ -135,12 +136,19 @@ def _is_aggregated(folder: RunFolder) -> bool:
         return file.readline() == HEADER and file.seek(-1, os.SEEK_END) > 0 and file.read() == b"\n"
 
 
+def _hides_wrong_data(copy: RunFolder) -> bool:
+    """Whether a cell has it and findings.csv does not, as after that file was edited or restored from a backup."""
+    cells = (path for shelf in ("raw", *get_args(Shelf)) for path in (copy.path / shelf).rglob("*.csv"))
+    return b"wrong_data" not in copy.findings.read_bytes() and any(b"wrong_data" in c.read_bytes() for c in cells)
+
+
 def completed(run: HostRun, source: RunFolder) -> HostRun:
     """With the files that a fleet reads, in today's format. They are derived from `source` where it lacks them."""
     if not run.folder.counters.exists() or not source.summary.exists():
         store_counters(run.folder, read_counters(source, run.manifest))
-    if _is_aggregated(source):
-        return run if (run.folder.path / NOTE).exists() and run.note == _note(run.folder, None) else run.noted()
+    is_noted = (run.folder.path / NOTE).exists() and run.note == _note(run.folder, None)
+    if _is_aggregated(source) and not (run.folder != source and _hides_wrong_data(run.folder)):
+        return run if is_noted else run.noted()
     whole = Run.at(source, read_manifest(source.manifest))
     findings, summary = recorded_findings(whole), whole.summary
     is_unfinished = any(record.fact("failure") == "not_measured" for record in whole.records.values())

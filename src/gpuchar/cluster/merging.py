@@ -86,12 +86,11 @@ def _read_inputs(paths: Sequence[Path], fleet: RunFolder) -> tuple[list[HostRun]
 
 
 def _change_of_cards(before: HostRun, after: HostRun) -> str:
-    def only(run: HostRun, other: HostRun) -> str:
-        cards = [f"{d.name} {d.uuid}" for d in run.manifest.devices if d.identity not in other.cards]
-        has = f"{run.folder.path} has {count(len(run.manifest.devices), 'device')}"
-        return has + f", and only it has {first_few(cards)}" * bool(cards)
+    def only_in(run: HostRun, other: HostRun) -> str:
+        cards = [f"{d.uuid} ({d.name})" for d in run.manifest.devices if d.identity not in other.cards]
+        return f" Only {run.folder.path} has {first_few(cards)}." * bool(cards)
 
-    return f"{only(before, after)}; {only(after, before)}"
+    return only_in(before, after) + only_in(after, before)
 
 
 def _check_cards(hosts: Hosts, repair: bool) -> None:
@@ -112,7 +111,7 @@ def _check_cards(hosts: Hosts, repair: bool) -> None:
     if refused and not repair:
         host, *others = refused
         raise GpucharError(
-            f"two runs have the host name {host} but different GPUs: {refused[host]}."
+            f"two runs have the host name {host} but different GPUs.{refused[host]}"
             + f" The same is true of {host_list(others)}." * bool(others)
             + " If GPUs were replaced, moved or taken out, add --repair. If these are two hosts, measure one of them"
             " again with another name in GPUCHAR_HOST"

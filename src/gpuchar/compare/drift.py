@@ -20,10 +20,11 @@ COUNTERS = {
     "ecc_corrected": "Corrected ECC errors since the driver was loaded",
     "pcie_replays": "PCIe replays since the driver was loaded",
 }
-# In how many of its last two intervals a counter must rise, where 0 is "in any interval". A healthy card has a
-# corrected error now and then. PCIe replays are normal at a low rate, which the verdict judges.
+# In how many of its last two runs a counter must rise. A healthy card has a corrected error now and then. PCIe replays
+# are normal at a low rate, which the verdict judges.
 RISES = dict.fromkeys(("remapped_rows", "retired_pages", "lifetime_uncorrected", "ecc_uncorrected"), 0)
 RISES |= dict.fromkeys(("lifetime_corrected", "ecc_corrected"), 2)
+SETTLED = pd.Timedelta(days=90)  # a counter that has not risen for so long is no longer drifting
 
 
 def _levels(figures: pd.DataFrame) -> pd.DataFrame:
@@ -61,24 +62,24 @@ def _falling(figures: pd.DataFrame) -> Iterator[tuple[str, str, str]]:
     needed = np.maximum(by_chance, -np.log1p(-np.maximum(LEAST_DEFICIT, last["least_loss"])))
     last = last.assign(loss=first["level"] - last["level"], was=first["value"])
     for row in last[(last["loss"] >= needed) & (first["level"] - before["level"] >= needed / 2)].itertuples():
-        text = f"fell from {show(row.was, row.unit)} to {show(row.value, row.unit)} over {row.place + 1} runs"
-        apart = " after allowing for changes of driver or settings" * bool(row.changes)
-        yield row.card, row.name, f"{row.name} {text}, a loss of {-np.expm1(-row.loss):.1%}{apart}."
+        text = f"{row.name} is {-np.expm1(-row.loss):.1%} lower than in the first runs"
+        text += ", after allowing for changes of driver, host or settings" * bool(row.changes)
+        yield row.card, row.name, f"{text}: {show(row.value, row.unit)} against {show(row.was, row.unit)}."
 
 
 def _rising(counters: pd.DataFrame) -> Iterator[tuple[str, str, str]]:
     """Only rises count, because some counters start again with the driver."""
     series = counters.groupby(SERIES, sort=False)
     rise = series["value"].diff().clip(lower=0).fillna(0)
-    rows = counters.assign(rise=rise, lately=(rise > 0) & (series.cumcount(ascending=False) < 2))
-    totals = rows.groupby(SERIES, sort=False).agg(
-        rise=("rise", "sum"), lately=("lately", "sum"), now=("value", "last"), runs=("value", "size")
-    )
+    time = pd.to_datetime(counters["time"], format="ISO8601", utc=True)
+    is_recent = time.groupby(series.ngroup()).transform("max") - time <= SETTLED
+    rows = counters.assign(rise=rise * is_recent, lately=(rise > 0) & (series.cumcount(ascending=False) < 2))
+    totals = rows.groupby(SERIES, sort=False).agg(rise=("rise", "sum"), lately=("lately", "sum"), now=("value", "last"))
     for row in totals[totals["rise"] > 0].itertuples():
         card, name = row.Index
         is_repeated = name.startswith("ecc_") and (card, name.replace("ecc_", "lifetime_")) in totals.index
         if row.lately >= RISES[name] and not is_repeated:
-            yield card, name, f"{COUNTERS[name]} rose by {row.rise:,.0f} over {row.runs} runs, to {row.now:,.0f}."
+            yield card, name, f"{COUNTERS[name]} rose by {row.rise:,.0f} in recent runs, and are now at {row.now:,.0f}."
 
 
 def drifts(history: pd.DataFrame) -> pd.DataFrame:
