@@ -6,6 +6,7 @@ import sys
 import pytest
 from helpers import ROOT
 
+from gpuchar.cluster.network import job
 from gpuchar.cluster.network.search import next_round, search
 from gpuchar.devices import infiniband
 from gpuchar.store.folder import RunFolder
@@ -204,6 +205,25 @@ def test_a_ports_state_rate_and_new_errors(before, after, severity, words):
         : bool(severity)
     ]
     assert all(words in f.message and "mlx5_1:1" in f.message for f in found)
+
+
+def test_adapters_that_are_numbered_differently_are_no_fault():
+    slow = UP.model_copy(update={"rate_bits": 100e9})
+
+    def job(hosts):
+        names = {host: ("a:1", "b:1") if host == "n2" else ("b:1", "a:1") for host in hosts}
+        return {"before": {host: dict(zip(names[host], (UP, slow), strict=True)) for host in hosts}}
+
+    assert named(searched(8, job=job)) == []
+
+
+def test_a_job_gives_up_on_a_node_that_hangs_on_rail_after_rail(tmp_path, monkeypatch):
+    tried, hang = [], Figure(bus_bandwidth=0, failure=Failure(kind="timeout", message="no answer"))
+    monkeypatch.setattr(job, "_ports", lambda order: {})
+    monkeypatch.setattr(job, "_all_reduce", lambda order, name, seats: tried.append(name) or (hang, {}))
+    seats = [(host, f"gpu{i}") for host in ("n1", "n2") for i in range(8)]
+    order = job.Order(round=1, purpose="first", seats=seats, size_bytes=8, timeout_s=1, command=None, folder=tmp_path)
+    assert list(job.measure(order).figures.values()) == [hang] * 9 and tried == ["all", "gpu0", "gpu1"]
 
 
 def test_ports_are_read_as_the_kernel_writes_them(tmp_path, monkeypatch):

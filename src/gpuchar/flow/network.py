@@ -90,7 +90,8 @@ class NetworkRun:
         write_atomically(work / PLAN, json.dumps({"jobs": jobs, "start_within": self.config.cluster.start_within}))
         write_atomically(work / "profile" / "config.yaml", json.dumps(self.profile))
         command = [sys.executable, "-m", "snakemake", "--snakefile", str(WORKFLOW / "workflow" / "network.smk")]
-        command += ["--configfile", PLAN, "--profile", "./profile", "--keep-going", "--nolock", "--ignore-incomplete"]
+        command += ["--configfile", PLAN, "--profile", "./profile", "--slurm-logdir", "logs/slurm"]
+        command += ["--keep-going", "--nolock", "--ignore-incomplete"]
         with (
             (work / "logs" / "snakemake.log").open("a") as log,
             subprocess.Popen(
@@ -102,6 +103,7 @@ class NetworkRun:
             except KeyboardInterrupt:
                 child.send_signal(signal.SIGINT)  # it cancels its jobs
                 child.wait()
+                say("Interrupted. The same command resumes the run, and keeps the finished tests.", aside=True)
                 raise
 
     def _result(self, work: Path, number: int, job: Job, busy: set[str]) -> Result:
@@ -109,7 +111,7 @@ class NetworkRun:
             return read_stored(file, Result)
         if not (file := work / f"{_name(job)}.lost").exists():
             raise GpucharError(f"the tests between nodes stopped; see {(work / 'logs').resolve() / 'snakemake.log'}")
-        reason = " ".join(file.read_text().replace("logs/nodes/", "logs/network/").split())
+        reason = file.read_text().replace("logs/nodes/ and .snakemake/slurm_logs/", f"logs/network/round-{number}/")
         absent = busy.intersection(job.hosts) if not busy.issuperset(job.hosts) else ()
         return Result(round=number, purpose=job.purpose, hosts=job.hosts, lost=reason, absent=tuple(sorted(absent)))
 

@@ -14,6 +14,7 @@ from gpuchar.units import count, show
 from gpuchar.verdict.outliers import unjudged_cards
 
 SLOW = {"slow_card", *(figure["kind"] for figure in expectations()["figures"].values())}
+NETWORK = ("slow_network", "slow_switch", "network_failure", "network_port", "untested_network")
 BAD_NODES = "Bad nodes"
 SETUP = {"driver": "driver", "firmware": "firmware", "power_limit_w": "power limit", "ecc_enabled": "ECC"}
 
@@ -56,8 +57,11 @@ def bad_hosts(findings: Sequence[Finding]) -> dict[str, set[str]]:
 
 
 def fleet_sentence(manifest: Manifest, findings: Sequence[Finding]) -> str:
+    network = [f for f in findings if f.counts and f.code in NETWORK]
+    of_cards = [f for f in findings if f.counts and f.device and f.code not in NETWORK]
+
     def cards(*codes: str) -> set[tuple[str, str]]:
-        return {(f.host, f.device) for f in findings if f.counts and f.device and (not codes or f.code in codes)}
+        return {(f.host, f.device) for f in of_cards if not codes or f.code in codes}
 
     states = Counter(node.state for node in manifest.nodes)
     noun = "cpu device" if {device.backend for device in manifest.devices} == {"cpu"} else "card"
@@ -66,6 +70,8 @@ def fleet_sentence(manifest: Manifest, findings: Sequence[Finding]) -> str:
         f"{noun}s that gave wrong data": len(cards("wrong_data")),
         f"slow {noun}s": len(cards(*SLOW)),
         f"{noun}s with other findings": len(cards() - cards("wrong_data", *SLOW)),
+        "nodes with a bad network": len({f.host for f in network if f.host and f.severity == "error"}),
+        "slow switches": sum(f.code == "slow_switch" for f in network),
         "incomplete nodes": states["incomplete"],
         "missing nodes": states["missing"],
     }

@@ -18,6 +18,7 @@ from gpuchar.terminal import say
 from gpuchar.units import show
 
 TEST, SAMPLES = "all_reduce", 5
+MOST_HANGS = 3  # in a row, after which the other rails count as hung too: each would cost the whole time-out
 
 
 class Order(Stored):
@@ -96,8 +97,10 @@ def _all_reduce(order: Order, name: str, seats: list[Seat]) -> tuple[Figure, dic
 
 def measure(order: Order) -> Result:
     before, figures, nccl, on_sockets = _ports(order), {}, dict[str, str](), set[str]()
+    hung: list[Figure] = []
     for name, seats in order.teams.items():
-        figure, facts = _all_reduce(order, name, seats)
+        figure, facts = (hung[-1], {}) if len(hung) >= MOST_HANGS else _all_reduce(order, name, seats)
+        hung = [*hung, figure] if figure.failure and figure.failure.kind == "timeout" else []
         on_sockets.update(facts.pop("sockets_despite", "").split())
         figures[name], nccl = figure, nccl or facts
         say(f"{name}: {figure.failure.message if figure.failure else show(figure.bus_bandwidth, 'B/s')}")

@@ -39,6 +39,10 @@ def _gigabits(rate_bits: float) -> str:
     return f"{rate_bits / 1e9:g} Gb/s"
 
 
+def _fast_ports(ports: dict[str, Port], rate_bits: float) -> int:
+    return sum(port.state == ACTIVE and port.rate_bits >= rate_bits for port in ports.values())
+
+
 def _link_problem(states: list[Port | None], peers: list[float], nodes: int) -> str:
     """`peers` has this port's rate on each node where it is active. If most nodes have it down, it is unused."""
     up = [port for port in states if port and port.state == ACTIVE]
@@ -67,8 +71,12 @@ def port_findings(pool: Pool) -> Iterator[Finding]:
 
     for name, by_host in sorted(rates.items()):
         peers = sorted(by_host.values())
+        rate = median_high(peers)
+        # Nodes may number their adapters differently. One that has as many such ports as the others lacks nothing.
+        alike = {host: min(_fast_ports(ports, rate) for ports in seen[host]) for host in seen}
+        usual = median_high(_fast_ports(states[0], rate) for states in seen.values())
         for host, states in sorted(seen.items()):
-            if what := _link_problem([ports.get(name) for ports in states], peers, len(seen)):
+            if alike[host] < usual and (what := _link_problem([ports.get(name) for ports in states], peers, len(seen))):
                 yield about("network_port", host, name, what)
     for (host, name), errors in sorted(_new_errors(pool).items()):
         if errors:
