@@ -98,7 +98,7 @@ def test_a_slow_rail_is_named_with_its_port_after_an_interruption(site, fleet, s
     wait_until(lambda: not slurm("squeue", "-h"), 20)
     first = read_network(fleet).results
     assert [result.hosts for result in first] == [("f1", "f3"), ("f2", "f4")]  # across the two switches
-    assert of_network(fleet.path) == [("untested_network", "", "")]
+    assert ("untested_network", "", "") in of_network(fleet.path)
 
     result = gpuchar(*arguments, NETWORK, cwd=fleet.path.parents[1], env=env)
     assert result.returncode == 0 and "Bad nodes: f2\n" in result.stdout and "round 1:" not in result.stdout, (

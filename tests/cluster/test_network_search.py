@@ -5,6 +5,7 @@ import sys
 
 import pytest
 from helpers import ROOT
+from stored_runs import CARD
 
 from gpuchar.cluster.network import job
 from gpuchar.cluster.network.search import next_round, search
@@ -17,6 +18,7 @@ from gpuchar.store.network import (
     Network,
     Port,
     Result,
+    add_network,
     copy_network,
     network_file,
     read_network,
@@ -241,6 +243,35 @@ def test_ports_are_read_as_the_kernel_writes_them(tmp_path, monkeypatch):
         "mlx5_0:1": UP.model_copy(update={"errors": {"symbol_error": 3}}),
         "mlx4_0:2": Port(state="DOWN", link_layer="Ethernet", rate_bits=2.5e9),
     }
+
+
+@pytest.mark.parametrize(
+    ("retest", "left"),
+    [
+        (lambda: searched(4), ["n6"]),
+        (lambda: searched(4, half("n1")), ["n1", "n6"]),
+        (lambda: searched(2, half("n1")), ["n1", "n6"]),  # the slow pair is that run's usual pair
+    ],
+    ids=["repaired", "still slow", "without good peers"],
+)
+def test_a_merged_retest_replaces_the_findings_of_its_nodes(tmp_path, retest, left):
+    fleet, later = RunFolder(tmp_path / "fleet"), RunFolder(tmp_path / "later")
+    write_stored(network_file(fleet), searched(8, half("n1", "n6")))
+    write_stored(network_file(later), retest())
+    for _ in range(2):
+        add_network(later, fleet)
+    assert len((network := read_network(fleet)).retests) == 1
+    assert named(network) == [("slow_network", host, "gpu1") for host in left]
+
+
+def test_wrong_data_outlasts_a_retest_and_follows_its_card():
+    failure = Failure(kind="wrong_data", message="a wrong sum", blamed=(("n2", "gpu1"),))
+    network = searched(8, lambda hosts, card: failure if "n2" in hosts else 1)
+    members = tuple(m.model_copy(update={"uuids": (f"{m.name}-0", f"{m.name}-1")}) for m in network.members)
+    network = network.model_copy(update={"members": members, "retests": (searched(8),)})
+    [found] = findings_of(network, [CARD.model_copy(update={"uuid": "n2-1", "host": "n7"})])
+    assert (found.code, found.host, found.device) == ("wrong_data", "n7", "gpu0")
+    assert findings_of(network, [CARD]) == []
 
 
 def test_a_copy_with_aliases_has_the_same_findings_and_neither_names_nor_order(tmp_path):

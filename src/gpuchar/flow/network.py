@@ -149,6 +149,7 @@ class NetworkRun:
         network = Network(
             members=nodes.members(self.cards, self.listed),
             size_bytes=self.config.cluster.network_size,
+            retests=stored.retests,
             results=tuple(result for result in stored.results if not (result.lost and stored.finished)),
         )
         write_stored(network_file(self.folder), network)

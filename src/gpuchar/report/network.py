@@ -32,7 +32,7 @@ def _network(fleet: JudgedFleet) -> Network | None:
 
 def _opening(fleet: JudgedFleet, network: Network) -> Iterator[Block]:
     """The findings come from the fleet's verdict, which has the site's waivers."""
-    ours = {(f.host, f.device, f.message) for f in findings_of(network)}
+    ours = {(f.host, f.device, f.message) for f in findings_of(network, fleet.devices)}
     findings = [f for f in fleet.finding_list if (f.host, f.device, f.message) in ours]
     tested = {host for result in network.results if result.figures for host in result.hosts}
     jobs = f"{count(len(network.results), 'job')} in {count(network.rounds, 'round')}"
@@ -126,10 +126,7 @@ def _rounds(network: Network) -> pd.DataFrame:
     )
 
 
-def section(fleet: JudgedFleet) -> Iterator[Block]:
-    if (network := _network(fleet)) is None:
-        return
-    yield from _opening(fleet, network)
+def _details(network: Network) -> Iterator[Block]:
     tested = [pool for pool in pools(network) if pool.pairs]
     for pool in tested:
         if len(tested) > 1:
@@ -142,3 +139,12 @@ def section(fleet: JudgedFleet) -> Iterator[Block]:
             yield f"{label}: {'; '.join(values)}"
     if tested:
         yield f"Size of the all-reduce: up to {exact_size(network.size_bytes)}"
+
+
+def section(fleet: JudgedFleet) -> Iterator[Block]:
+    if network := _network(fleet):
+        yield from _opening(fleet, network)
+        yield from _details(network)
+        for retest in network.retests:
+            yield Markup("<h3>Retest of {}</h3>").format(host_list(member.name for member in retest.members))
+            yield from _details(retest)

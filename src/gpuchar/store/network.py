@@ -42,6 +42,7 @@ class Port(Stored):
 class Member(Stored):
     name: str
     cards: tuple[str, ...] = Field(min_length=1)
+    uuids: tuple[str, ...] = ()
     pool: int
     """Nodes are paired within a pool: they have the same cards and the same partition."""
     switch: str = ""
@@ -95,6 +96,8 @@ class Network(Stored):
     size_bytes: int = 0
     results: tuple[Result, ...] = ()
     finished: bool = False
+    retests: tuple["Network", ...] = ()
+    """The tests of later runs that were merged into the fleet, oldest first."""
 
     @property
     def rounds(self) -> int:
@@ -127,17 +130,24 @@ def read_network(fleet: RunFolder) -> Network | None:
     return read_stored(network_file(fleet), Network) if network_file(fleet).exists() else None
 
 
-def copy_network(source: RunFolder, target: RunFolder, host: Rename, text: Rename) -> None:
-    """With other names for hosts and switches, and sorted by them, so that the copy does not show the hosts' order."""
-    if (network := read_network(source)) is None:
-        return
+def add_network(source: RunFolder, fleet: RunFolder) -> None:
+    """For a run that is merged into a fleet. Merging it again changes nothing."""
+    tests: list[Network] = []
+    for network in filter(None, map(read_network, (fleet, source))):
+        parts = (network.model_copy(update={"retests": ()}), *network.retests)
+        tests += [part for part in parts if part not in tests]
+    if tests:
+        write_stored(network_file(fleet), tests[0].model_copy(update={"retests": tuple(tests[1:])}))
 
+
+def _renamed(network: Network, host: Rename, text: Rename, uuid: Rename | None) -> Network:
     def by_host(values: dict[str, Any]) -> dict[str, Any]:
         return dict(sorted((host(name), value) for name, value in values.items()))
 
     values = network.model_dump()
     for member in values["members"]:
         member |= {"name": host(member["name"]), "switch": member["switch"] and host(member["switch"])}
+        member["uuids"] = list(map(uuid, member["uuids"])) if uuid else ()
     for result in values["results"]:
         result |= {key: sorted(map(host, result[key])) for key in ("hosts", "absent", "on_sockets")}
         result |= {key: by_host(result[key]) for key in ("before", "after")}
@@ -149,4 +159,11 @@ def copy_network(source: RunFolder, target: RunFolder, host: Rename, text: Renam
                 failure["blamed"] = sorted((host(name), card) for name, card in failure["blamed"])
     values["members"] = sorted(values["members"], key=itemgetter("name"))
     values["results"] = sorted(values["results"], key=itemgetter("round", "hosts"))
-    write_stored(network_file(target), Network.model_validate(values))
+    return Network.model_validate(values | {"retests": [_renamed(one, host, text, uuid) for one in network.retests]})
+
+
+def copy_network(source: RunFolder, target: RunFolder, host: Rename, text: Rename, uuid: Rename | None = None) -> None:
+    """With other names for hosts and switches, and sorted by them, so that the copy does not show the hosts' order.
+    Without `uuid`, the cards' UUIDs are left out."""
+    if network := read_network(source):
+        write_stored(network_file(target), _renamed(network, host, text, uuid))

@@ -47,7 +47,7 @@ def members(cards: Mapping[str, list[Device]], listed: Mapping[str, ListedNode])
     switches, pools, found = leaf_switches(), dict[object, int](), []
     for host, devices in cards.items():
         kind = listed[host].partition, listed[host].gres, *((device.name, device.model) for device in devices)
-        names = tuple(device.name for device in devices)
+        names, uuids = zip(*((device.name, device.uuid) for device in devices), strict=True)
         pool = pools.setdefault(kind, len(pools))
-        found.append(Member(name=host, cards=names, pool=pool, switch=switches.get(host, "")))
+        found.append(Member(name=host, cards=names, uuids=uuids, pool=pool, switch=switches.get(host, "")))
     return tuple(found)

@@ -1,7 +1,8 @@
 """The network's part of a fleet's verdict."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from math import inf, isfinite
 from statistics import median
 
@@ -9,9 +10,10 @@ from gpuchar.analysis.run import Run
 from gpuchar.errors import GpucharError
 from gpuchar.findings import Finding, finding
 from gpuchar.hosts import host_list
+from gpuchar.store.manifest import Device
 from gpuchar.store.network import ALL_CARDS, Failure, Network, Result, read_network
 from gpuchar.units import MIB, count, first_few, in_words, show
-from gpuchar.verdict.network.diagnosis import Group, Pool, pools
+from gpuchar.verdict.network.diagnosis import SLOW, Group, Pool, pools
 from gpuchar.verdict.network.ports import port_findings
 
 PORT_SHARE = 0.6
@@ -158,20 +160,46 @@ def _undecided(pool: Pool, wrong: set[str]) -> Iterator[Finding]:
         yield finding("untested_network", host, what=f"The node's network {done}: {why}.")
 
 
-def findings_of(network: Network) -> list[Finding]:
-    found = list(_wrong_data(network))
-    wrong = {f.host for f in found}
+def _retested(pool: Pool, later: Iterable[Network]) -> set[str]:
+    """The nodes that a later run has judged. Its peers may all be slow, so it must also reach this run's figures."""
+    hosts = set()
+    for new in (new for network in later for new in pools(network) if new.figures == pool.figures):
+        floors = {name: SLOW * usual for name, usual in pool.usual.items() if isfinite(usual)}
+        hosts |= {h for h in new.good if all(new.best[name][h] >= floor for name, floor in floors.items())}
+        hosts |= new.slow.keys()
+    return hosts
+
+
+def _of_one_run(network: Network, later: Sequence[Network]) -> Iterator[Finding]:
+    yield from (wrong := list(_wrong_data(network)))
+    is_all_retested = bool(later)
     for pool in pools(network):
-        groups, own = pool.blame
-        found += [f for host, names in sorted(own.items()) for f in _slow_node(pool, host, names)]
-        found += [_slow_group(pool, group) for group in groups]
+        (groups, own), retested = pool.blame, _retested(pool, later)
+        yield from (_slow_group(pool, group) for group in groups if not group.hosts <= retested)
+        found = [f for host, names in sorted(own.items()) for f in _slow_node(pool, host, names)]
         found += [*port_findings(pool), *_passing_failures(pool), *_slow_everywhere(pool), *_slow_pairs(pool)]
-        found += [*_together(pool), *_undecided(pool, wrong)] if network.finished else []
-    sockets = {host for result in network.results for host in result.on_sockets}
-    found += [finding("socket_fallback", host, where="the tests between nodes") for host in sorted(sockets)]
-    if not network.finished:
-        found.append(finding("untested_network-unfinished", why=f"they stopped after {count(network.rounds, 'round')}"))
-    return found
+        found += [*_together(pool), *_undecided(pool, {f.host for f in wrong})] if network.finished else []
+        sockets = sorted({host for result in pool.results for host in result.on_sockets})
+        found += [finding("socket_fallback", host, where="the tests between nodes") for host in sockets]
+        if not pool.members.keys() <= retested:
+            is_all_retested = False
+            yield from (f for f in found if f.host not in retested)
+    if not network.finished and not is_all_retested:
+        yield finding("untested_network-unfinished", why=f"they stopped after {count(network.rounds, 'round')}")
+
+
+def findings_of(network: Network, devices: Sequence[Device] = ()) -> list[Finding]:
+    """Wrong data belongs to a card. It follows the card among `devices`, and leaves the fleet with it."""
+    runs, found = (network, *network.retests), []
+    for number, run in enumerate(runs, 1):
+        uuids = {(m.name, card): uuid for m in run.members for card, uuid in zip(m.cards, m.uuids, strict=False)}
+        for f in _of_one_run(run, runs[number:]):
+            if f.code == "wrong_data" and devices and (uuid := uuids.get((f.host, f.device))):
+                now = sorted((d.host != f.host, d.host, d.name) for d in devices if d.uuid == uuid)
+                found += [replace(f, host=host, device=name) for _, host, name in now[:1]]
+            else:
+                found.append(f)
+    return list(dict.fromkeys(found))
 
 
 def network_findings(run: Run) -> list[Finding]:
@@ -182,6 +210,6 @@ def network_findings(run: Run) -> list[Finding]:
         return [finding("damaged_run", what=str(error).replace(f"{run.folder.path}/", ""))]
     if network is not None:
         hosts = {"", *(node.name for node in run.manifest.nodes)}
-        return [found for found in findings_of(network) if found.host in hosts]
+        return [found for found in findings_of(network, run.devices) if found.host in hosts]
     is_expected = cluster.get("network") and (cluster.get("nodes") or cluster.get("partition"))
     return [finding("untested_network-unfinished", why="there is no network.json")] if is_expected else []
