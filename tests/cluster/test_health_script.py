@@ -29,15 +29,12 @@ def slurm_lines(folder):
 @pytest.fixture
 def install(cluster, folder):
     """Gives a node emulated cards and the script. Returns the file that gets its log and its exit code."""
-    logger = folder / "logger"
 
     def on_node(node, hook, *arguments, env=None, **scenario):
-        log, script = folder / f"{node}.log", folder / f"{node}.sh"
-        text = gpuchar("health", "--slurm-script", "--kernel-log", os.devnull, *arguments, env=cluster).stdout
-        script.write_text(text.replace("| logger ", f"| {logger} "))
-        logger.write_text(f'#!/bin/sh\ncat >>"{folder}/$SLURMD_NODENAME.log"\n')
-        for path in (script, logger):
-            path.chmod(0o755)
+        log, script, shell = folder / f"{node}.log", folder / f"{node}.sh", cluster | emulator.environment()
+        text = gpuchar("health", "--slurm-script", "--kernel-log", os.devnull, *arguments, env=shell).stdout
+        script.write_text(text.replace("\ncheck()", f"\nlogger() {{ cat >>{log}; }}\ncheck()"))  # not the real syslog
+        script.chmod(0o755)
         kept = {name: os.environ[name] for name in ("GPUCHAR_CACHE_DIR", "GPUCHAR_LOCK_DIR")}
         variables = shlex.join(f"{k}={v}" for k, v in (emulator.environment(**scenario) | kept | (env or {})).items())
         log.write_text("")
@@ -62,7 +59,6 @@ def run_job(slurm, node, log, *options):
 
 
 def test_the_epilog_drains_a_sick_node_and_leaves_a_healthy_and_a_broken_one(slurm, install, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text("import os; os.write(2, b'Fatal Python error'); os._exit(1)")
     logs = {
         "n1": install("n1", "Epilog", gpus=2),
         "n2": install("n2", "Epilog", **SICK),
