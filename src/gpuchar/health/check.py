@@ -33,9 +33,9 @@ EXIT_WAIT_S = 5  # the next job should find the GPUs free
 
 
 def _is_visible(device: Device) -> bool:
-    """Indices count as nvidia-smi's do, which is how SLURM gives them."""
+    """Indices count as nvidia-smi's do, which is how SLURM gives them. For an AMD GPU, its worker asks HIP."""
     if device.backend != "cuda" or VISIBLE not in os.environ:
-        return True
+        return os.environ.get(VISIBLE) != ""
     names = [name.strip().lower() for name in os.environ[VISIBLE].split(",")]
     return any(f"gpu{n}" == device.name or (n.startswith("gpu-") and device.uuid.lower().startswith(n)) for n in names)
 

@@ -7,9 +7,8 @@ export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 check() { gpuchar health; }
 
 # Around a job, the active tests may use that job's GPUs only: an idle GPU may belong to another job.
-if [ -n "${SLURM_JOB_ID-}" ]; then
-    export CUDA_VISIBLE_DEVICES="${CUDA_VISIBLE_DEVICES-${SLURM_JOB_GPUS-}}"
-    export ROCR_VISIBLE_DEVICES="${ROCR_VISIBLE_DEVICES-${SLURM_JOB_GPUS-}}"
+if [ -n "${SLURM_JOB_ID-}" ] && [ -z "${CUDA_VISIBLE_DEVICES-}${ROCR_VISIBLE_DEVICES-}" ]; then
+    export CUDA_VISIBLE_DEVICES="${SLURM_JOB_GPUS-}"
 fi
 
 output=$(check 2>&1)

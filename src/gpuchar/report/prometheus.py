@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
-PLACE = ["host", "device"]
+PLACE, FIGURE = ["host", "device"], ["suite", "test", "mode", "type", "variant", "metric", "unit"]
 LINES_A_PIECE = 50_000
 
 
@@ -23,19 +23,19 @@ def _labels(names: Iterable[str], values: Iterable[str]) -> str:
 
 def _row_labels(rows: pd.DataFrame, names: list[str]) -> list[str]:
     """Each different combination is formatted once: a fleet has millions of rows, and few different labels."""
-    groups = rows.groupby(names, observed=True, sort=False).ngroup()
-    texts = [_labels(names, values) for values in rows.loc[~groups.duplicated().to_numpy(), names].to_numpy()]
+    from gpuchar.analysis.tables import first_rows, group_numbers  # here, because a plain health check has no pandas
+
+    groups = group_numbers(rows, names)
+    texts = [_labels(names, values) for values in first_rows(rows[names], groups).to_numpy()]
     return [texts[group] for group in groups.tolist()]
 
 
 def _figure_lines(start: str, rows: pd.DataFrame, column: str) -> Iterator[str]:
-    from gpuchar.analysis.noise import METRIC_COLUMNS  # here, because a health check without figures has no pandas
-
-    rows = rows.loc[(rows["status"] == "ok") & rows[column].notna(), [*PLACE, *METRIC_COLUMNS, column]]
-    parts = _row_labels(rows, PLACE), _row_labels(rows, METRIC_COLUMNS), rows[column].tolist()
+    rows = rows[(rows["status"] == "ok") & rows[column].notna()]
+    parts = _row_labels(rows, PLACE), _row_labels(rows, FIGURE), rows[column].tolist()
     for first in range(0, len(rows), LINES_A_PIECE):
         series = zip(*(part[first : first + LINES_A_PIECE] for part in parts), strict=True)
-        yield "".join([f"{start}{place}{metric}}} {value:.12g}\n" for place, metric, value in series])
+        yield "".join([f"{start}{place}{figure}}} {value:.12g}\n" for place, figure, value in series])
 
 
 def as_prometheus(check: Outcome) -> Iterator[str]:
@@ -71,5 +71,5 @@ def as_prometheus(check: Outcome) -> Iterator[str]:
         ("share_of_limit", "A median over its theoretical limit.", "share"),
     ):
         yield header(name, meaning)
-        for rows in check.figures():
+        for rows in check.figures([*PLACE, *FIGURE, "status", column]):
             yield from _figure_lines(start(name), rows, column)

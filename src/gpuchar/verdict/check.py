@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from gpuchar.findings import Finding, Severity
+from gpuchar.store.cells import Cell
 from gpuchar.store.manifest import Device
 
 if TYPE_CHECKING:
@@ -47,8 +48,8 @@ class Outcome:
     """By host, device and status."""
     judged: Mapping[Place, Sequence[str]] = field(default_factory=dict)
     not_judged: Mapping[Place, Sequence[str]] = field(default_factory=dict)
-    figures: Callable[[], Iterable[pd.DataFrame]] = tuple
-    """Rows of the summary, in pieces: a large fleet's do not fit in memory."""
+    figures: Callable[[list[str]], Iterable[pd.DataFrame]] = lambda columns: ()
+    """Rows of the summary with these columns, in pieces: a large fleet's do not fit in memory."""
     is_imported: bool = False
 
     def fails(self, finding: Finding) -> bool:
@@ -77,16 +78,20 @@ class Outcome:
 
 
 def outcome_of(run: Run, verdict: Verdict, fail_on: Severity, only_headlines: bool = False) -> Outcome:
+    from gpuchar.analysis.tables import distinct
+
+    cells = distinct(run.cell_counts, ["host", *Cell._fields, "status"])
+    headlines = [run.rows(**wanted) for wanted in HEADLINES if only_headlines]
     return Outcome(
         run.name,
         run.manifest.created,
         run.devices,
         verdict.findings,
         fail_on,
-        cells=Counter(run.cells.groupby(["host", "device", "status"], observed=True).size().to_dict()),
+        cells=Counter(cells.groupby(["host", "device", "status"], observed=True).size().to_dict()),
         judged={card: covered.subjects for card, covered in verdict.coverage.items()},
         not_judged={card: covered.unjudged for card, covered in verdict.coverage.items()},
-        figures=lambda: (run.rows(**wanted) for wanted in HEADLINES) if only_headlines else run.pieces(),
+        figures=(lambda columns: headlines) if only_headlines else run.pieces,
         is_imported=bool(run.manifest.imported_from),
     )
 
