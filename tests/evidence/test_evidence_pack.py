@@ -16,6 +16,8 @@ from helpers import DATA, check_page, contents, gpuchar, in_this_process, write_
 from gpuchar import load
 from gpuchar.cli import main
 from gpuchar.evidence.subjects import Secrecy
+from gpuchar.store import network
+from gpuchar.store.folder import RunFolder
 
 
 @pytest.fixture
@@ -126,6 +128,26 @@ def test_ways_to_name_a_gpu(fleet, pack, options):
 
 def test_a_host_comes_with_all_its_gpus(fleet, pack):
     assert len(list(pack(fleet, "--host", "rack1-a").glob("hosts/rack1-a/raw/gpu*"))) == 3
+
+
+def test_a_host_with_a_failing_port(fleet, pack, tmp_path):
+    def pair(hosts, rate, state="ACTIVE", errors=0):
+        port = network.Port(state="ACTIVE", link_layer="InfiniBand", rate_bits=4e11)
+        before = {host: {"mlx5_0:1": port} for host in hosts}
+        after = before | {
+            hosts[0]: {"mlx5_0:1": port.model_copy(update={"state": state, "errors": {"link_downed": errors}})}
+        }
+        figures = {network.ALL_CARDS: network.Figure(bus_bandwidth=rate)}
+        return network.Result(round=1, purpose="first", hosts=hosts, figures=figures, before=before, after=after)
+
+    folder = RunFolder(shutil.copytree(fleet, tmp_path / "fleet"))
+    members = [network.Member(name=f"rack1-{letter}", cards=("gpu0",), pool=0) for letter in "abcd"]
+    results = pair(("rack1-d", "rack1-a"), 20e9, "DOWN", 3), pair(("rack1-b", "rack1-c"), 45e9)
+    network.write_stored(network.network_file(folder), network.Network(members=members, results=results, finished=True))
+    top = pack(folder.path, "--host", "rack1-d")
+    assert "all GPUs 20.0 GB/s (1 test) 45.0 GB/s" in text_of(top)
+    assert "mlx5_0:1 DOWN 400 Gbit/s link_downed 0 to 3" in text_of(top)
+    assert not re.search(rb"rack1-[abc\[]", b" ".join(contents(top).values()))
 
 
 def test_a_missed_threshold(fleet, pack, tmp_path):

@@ -12,6 +12,8 @@ from gpuchar.imports import babelstream, nccl_cells, nvbandwidth_cells, o2
 from gpuchar.imports.results import Card, Result
 from gpuchar.imports.text import CRASH, LINE_STARTS, MAX_LINE_LENGTH, Line, Unreadable, name, read_lines
 
+# Most lines of a log with NCCL_DEBUG=INFO say nothing that a reader needs, and leaving them out saves most of the time.
+CHATTER = re.compile(r"\S{1,300}:\d+:\d+ \[\d+\] NCCL INFO (?!.*(set by environment|CCL version))")
 # Variables that change the figures, as a shell echoes them or as NCCL's debug lines report them.
 SETTING = re.compile(
     r"\b([A-Z]+_(?:NUM_THREADS|VISIBLE_DEVICES)|OMP_(?:PLACES|PROC_BIND)|KMP_AFFINITY|HSA_(?:XNACK|ENABLE_SDMA)"
@@ -70,7 +72,7 @@ def _with_stray_error(results: list[Result], lines: Sequence[Line]) -> list[Resu
 def read_source(path: Path, o2_flags: o2.Flags | None = None, collective: str | None = None) -> Source:
     if path.is_dir():
         raise GpucharError(f"{path} is a folder; give the files in it")
-    lines = read_lines(path)
+    lines = [line for line in read_lines(path) if not CHATTER.match(line.text)]
     try:
         results = [*nvbandwidth_cells.read(lines), *babelstream.read(lines), *o2.read(lines)]
         results += nccl_cells.read(lines, collective)
