@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpuchar.analysis.tables import first_rows, group_numbers
+from gpuchar.analysis.tables import aligned, first_rows, group_numbers
 from gpuchar.suite.results import axis
 
 METRIC_COLUMNS = ["suite", "test", "mode", "type", "variant", "metric", "unit"]
+FAMILY = ["host", "device", "suite", "kind"]
 
 STEADY, ON_CARD, THROTTLED, LINK, HOST, TAIL = 0.002, 0.03, 0.03, 0.035, 0.12, 0.4
 CARD = 0.005  # between healthy cards of one model
@@ -69,6 +70,11 @@ def is_together(rows: pd.DataFrame) -> pd.Series:
     return has_axis(rows, "cards")
 
 
+def together_as_host(rows: pd.DataFrame) -> pd.DataFrame:
+    """With no device in the rows that are of all of a host's cards."""
+    return rows.assign(device=rows["device"].astype(str).mask(is_together(rows), ""))
+
+
 def process_spread(rows: pd.DataFrame) -> pd.Series:
     """The fixed allowance between processes, at an unthrottled clock."""
     pace, near_limit = rows["paced_by"], rows["share"] >= NEAR_LIMIT
@@ -95,17 +101,30 @@ def _unbiased_spread(rows: pd.DataFrame) -> pd.Series:
     return rows["process_spread"] / (1 - 2 / (9 * (rows["processes"] - 1))) ** 1.5
 
 
-def measured_spread(summary: pd.DataFrame) -> pd.DataFrame:
-    """For each row, `measured`: its spread between processes, or NaN. Three processes may agree by luck, so a figure's
-    variance is averaged with what is typical of its card's figures of that suite and kind, as in Smyth's moderated t.
-    `borrowed` is the degrees of freedom that this adds. Figures of one cell share their processes, and add none."""
+def _repeated(summary: pd.DataFrame) -> pd.DataFrame:
     rows = summary[summary["process_spread"].notna()]
-    family = rows.groupby(["host", "device", "suite", process_spread(rows)], observed=True).ngroup()
-    cells = rows.groupby(["test", "mode", "type"], observed=True).ngroup().groupby(family).transform("nunique")
-    typical = _unbiased_spread(rows).groupby(family).transform("median")
-    own, borrowed = rows["processes"] - 1, np.minimum(BORROWED_FREEDOM, 2 * (cells - 1))
+    return rows.assign(kind=process_spread(rows))
+
+
+def typical_spreads(summary: pd.DataFrame) -> pd.DataFrame:
+    """For each card's figures of one suite and kind: their `typical` spread between processes, and their `cells`."""
+    rows = _repeated(summary)
+    family = group_numbers(rows, FAMILY)
+    return first_rows(rows[FAMILY], family).assign(
+        cells=group_numbers(rows, ["test", "mode", "type"]).groupby(family).nunique().to_numpy(),
+        typical=_unbiased_spread(rows).groupby(family).median().to_numpy(),
+    )
+
+
+def measured_spread(summary: pd.DataFrame, families: pd.DataFrame) -> pd.DataFrame:
+    """For each row, `measured`: its spread between processes, or NaN. Three processes may agree by luck, so a figure's
+    variance is averaged with what is typical of its family (from `typical_spreads`), as in Smyth's moderated t.
+    `borrowed` is the degrees of freedom that this adds. Figures of one cell share their processes, and add none."""
+    rows = _repeated(summary)
+    family = pd.merge(*aligned([rows[FAMILY], families]), how="left", on=FAMILY).set_axis(rows.index)
+    own, borrowed = rows["processes"] - 1, np.minimum(BORROWED_FREEDOM, 2 * (family["cells"] - 1))
     weight = borrowed / 2  # each of two compared runs brings half
-    variance = (own * rows["process_spread"] ** 2 + weight * typical**2) / (own + weight)
+    variance = (own * rows["process_spread"] ** 2 + weight * family["typical"] ** 2) / (own + weight)
     return pd.DataFrame({"measured": np.sqrt(variance), "borrowed": borrowed}, dtype=float).reindex(summary.index)
 
 

@@ -33,6 +33,12 @@ def distinct(rows: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
     return first_rows(rows[list(columns)], group_numbers(rows, columns))
 
 
+def count_distinct(values: pd.Series, group: pd.Series) -> np.ndarray:
+    """`values.groupby(group).nunique()`, for the numbers of `group_numbers`."""
+    codes, kinds = pd.factorize(values)
+    return np.bincount(pd.unique(group.to_numpy() * len(kinds) + codes) // max(len(kinds), 1))
+
+
 def card_index(cards: Iterable[Card]) -> pd.MultiIndex:
     return pd.MultiIndex.from_frame(pd.DataFrame(list(cards), columns=["host", "device"], dtype=str))
 
@@ -53,6 +59,10 @@ def only_tests(rows: pd.DataFrame, tests: Collection[Test]) -> pd.DataFrame:
 
 def as_categories(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.astype({name: "category" for name, kind in rows.dtypes.items() if pd.api.types.is_string_dtype(kind)})
+
+
+def as_text(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.astype({name: str for name, kind in rows.dtypes.items() if kind == "category"})
 
 
 def aligned(tables: Sequence[pd.DataFrame]) -> list[pd.DataFrame]:

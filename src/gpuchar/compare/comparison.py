@@ -1,25 +1,27 @@
 """Two runs, figure by figure; and several, as a history."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from os import PathLike
 
+import numpy as np
 import pandas as pd
 
-from gpuchar.analysis import noise
+from gpuchar.analysis.tables import Card, as_text, card_index, card_numbers, distinct, first_rows, group_numbers, joined
 from gpuchar.compare import ratios
+from gpuchar.compare.matching import CARD as CARD
+from gpuchar.compare.matching import Matcher, Side, bands, best_where_apart
 from gpuchar.compare.pairing import Pair, cards_gone, pair_cards
 from gpuchar.compare.selection import CELL, check_patterns, selected
+from gpuchar.compare.tally import Tally
 from gpuchar.errors import GpucharError
-from gpuchar.suite.results import slowed_by_clock
+from gpuchar.suite.results import where
 from gpuchar.verdict.runs import JudgedRun, open_run_or_reference
 
 DEFAULT_THRESHOLD = 0.02
 MAX_RUNS = 200
-CARD = ["host", "device"]
 OTHER_METHOD = "measured by another method"
-KEY = [*noise.METRIC_COLUMNS, "better", "method", "loaded_cards"]
 
 
 @dataclass(frozen=True)
@@ -28,12 +30,15 @@ class Comparison:
     after: str
     pairs: list[Pair]
     figures: pd.DataFrame
-    """One row a figure that both runs have, and in a fleet one for each figure's median over its cards."""
+    """One row a figure that both runs have, and in a fleet one for each figure's median over its cards. Of a large
+    fleet's single cards it has little more than the figures that are better or worse, up to `tally.MOST_LISTED`."""
+    by_suite: pd.DataFrame
+    """For each suite, how many figures have each verdict, and the `least` and the `most` of their `detectable`."""
     one_sided: pd.DataFrame
     """One row for each card's cell with figures that only one run has. It has `vanished` if the earlier run has it,
     and none of its figures could be compared."""
     families: pd.DataFrame
-    """One row for each card's like cells of one suite, taken together."""
+    """One row for each card's like cells of one suite, taken together. Of a large fleet, only those that are worse."""
     strict: bool
     """Whether a cell that vanished is a regression."""
 
@@ -55,127 +60,114 @@ class Comparison:
 
     @property
     def tally(self) -> dict[str, int]:
-        return {verdict: int(n) for verdict, n in self.figures["verdict"].value_counts(sort=False).items()}
+        return {verdict: int(self.by_suite[verdict].sum()) for verdict in ratios.VERDICTS}
+
+    @property
+    def unlisted(self) -> int:
+        """How many better or worse figures `figures` has no room for."""
+        return self.tally["worse"] + self.tally["better"] - int(self.figures["verdict"].isin(["worse", "better"]).sum())
+
+    @cached_property
+    def excuses_host(self) -> bool:
+        """Between GPUs of different models the question is the GPU. What the host paces is shown, but not counted."""
+        cards = ((pair.card, partner) for pair in self.pairs for partner in pair.partners[:1])
+        is_other = all(a.model != b.model and "cpu" not in (a.backend, b.backend) for a, b in cards)
+        return is_other and not self.strict and not self.figures["by_host"].all()
 
     @property
     def regressed(self) -> bool:
-        is_slower = self.tally["worse"] or len(self.slower_families)
+        slower = (self.figures[self.figures["verdict"] == "worse"], self.slower_families)
+        is_slower = any(len(rows[~rows["by_host"]] if self.excuses_host else rows) for rows in slower)
         return bool(is_slower or len(self.newly_failed) or (self.strict and len(self.vanished)))
 
 
-def _figures(run: JudgedRun, only: Sequence[str]) -> pd.DataFrame:
-    rows = noise.judged(run.summary)
-    # What all cards of a host do together is another figure on a host with more of them.
-    cards = rows["host"].map(Counter(device.host for device in run.devices)).astype(int)
-    figures = rows[[*CARD, *KEY[:-1], "median", "share", "paced_by", "axes", "processes"]].assign(
-        **noise.measured_spread(rows),  # before the choice, for the cells that are left out tell of the noise too
-        own=noise.sample_spread(rows),
-        slowed=slowed_by_clock(rows),
-        loaded_cards=cards.where(rows["exclusive_use"] == "all cards", 0),
+def _cells_of(rows: pd.DataFrame) -> pd.DataFrame:
+    """One row for each card's cell, with its number of `figures`."""
+    cell = group_numbers(rows, [*CARD, *CELL])
+    return first_rows(rows[[*CARD, *CELL]], cell).assign(
+        figures=np.bincount(cell), method=rows["method"].groupby(cell).max().to_numpy()
     )
-    return selected(figures, only)
 
 
-def _best_where_apart(sides: list[pd.DataFrame]) -> list[pd.DataFrame]:
-    """Other tools, and cpu, have variants of their own. Where a metric has none in common, each side's best is used."""
-    metric = [*CELL, "metric", "unit"]
-
-    def keys(rows: pd.DataFrame, *more: str) -> pd.MultiIndex:
-        return pd.MultiIndex.from_frame(rows[[*metric, *more]])
-
-    shared = keys(sides[0], "variant").intersection(keys(sides[1], "variant")).droplevel("variant")
-    apart = keys(sides[0]).intersection(keys(sides[1])).difference(shared)
-
-    def reduced(rows: pd.DataFrame) -> pd.DataFrame:
-        is_apart = keys(rows).isin(apart)
-        speed = (rows["median"] * noise.direction(rows))[is_apart]
-        best = speed.groupby([rows[column] for column in (*CARD, *metric)]).idxmax()
-        return pd.concat([rows[~is_apart], rows.loc[best].assign(variant="best")]).sort_index()
-
-    return list(map(reduced, sides))
+def _is_among(rows: pd.DataFrame, others: pd.DataFrame) -> np.ndarray:
+    """Whether each row's card and cell are in `others`."""
+    if rows.empty:  # as is usual, which saves numbering a fleet's figures
+        return np.zeros(0, bool)
+    cell = group_numbers(joined(table[[*CARD, *CELL]] for table in (rows, others)), [*CARD, *CELL]).to_numpy()
+    return np.isin(cell[: len(rows)], cell[len(rows) :])
 
 
-def _expected(earlier: pd.DataFrame, pairs: Sequence[Pair]) -> pd.DataFrame:
-    """The earlier figures under the names of the later cards, and of the cards that are gone under their own."""
-    groups = list({id(pair.partners): pair.partners for pair in pairs}.values())
-    numbers = {id(partners): number for number, partners in enumerate(groups)}
-    members = pd.DataFrame(
-        [(number, len(group), d.host, d.name) for number, group in enumerate(groups) for d in group],
-        columns=["group", "size", *CARD],
-    )
-    rows = members.astype(dict.fromkeys(CARD, str)).merge(earlier, on=CARD).drop(columns=CARD)
-    several = rows.pop("size") > 1
-    summed_up = {"paced_by": "first", "axes": "first", "slowed": "max", "processes": "min"} | dict.fromkeys(
-        ("median", "share", "own", "measured", "borrowed"), "median"
-    )
-    rows = pd.concat([rows[~several], rows[several].groupby(["group", *KEY], as_index=False).agg(summed_up)])
-    cards = pd.DataFrame(
-        [(numbers[id(p.partners)], p.card.host, p.card.name, p.card.model, p.is_same_card) for p in pairs],
-        columns=["group", *CARD, "model", "is_same_card"],
-    )
-    hosts = members.groupby("group").agg(partner_host=("host", "first"), partner_hosts=("host", "nunique"))
-    cards = cards.merge(hosts, on="group")
-    rows = rows.rename(columns={"median": "before"})
-    return cards.astype(dict.fromkeys(CARD, str)).merge(rows, on="group").drop(columns="group")
+def _unmatched(cells: pd.DataFrame, only_in: str, other: JudgedRun, in_other: dict[Card, Card]) -> pd.DataFrame:
+    """From `_cells_of`. `in_other` gives each card's host and device in the run that lacks the figures."""
+    states = {}
+    if len(cells) and in_other:
+        theirs = where(other.cell_counts, **{name: list(cells[name].unique()) for name in CELL})
+        wanted = {
+            in_other[host, device] for host, device in distinct(cells, CARD).to_numpy() if (host, device) in in_other
+        }
+        theirs = theirs[card_numbers(theirs, card_index(wanted)) >= 0]
+        states = {tuple(row[:-3]): row[-3:] for row in theirs[[*CARD, *CELL, "status", "reason", "method"]].to_numpy()}
 
-
-def _unmatched(
-    rows: pd.DataFrame, only_in: str, other: JudgedRun, in_other: dict[tuple[str, str], tuple[str, str]]
-) -> pd.DataFrame:
-    """`in_other` gives each card's host and device in the run that lacks the figures."""
-    cells = rows.groupby([*CARD, *CELL], sort=False)["method"].agg(["size", "max"])
-    theirs = other.summary[[*CARD, *CELL, "status", "reason", "method"]].drop_duplicates() if len(cells) else cells
-    states = {tuple(row[:-3]): row[-3:] for row in theirs.itertuples(index=False)}
-
-    def state(card: tuple[str, str], cell: tuple[str, ...], method: int) -> tuple[str, str]:
-        if card not in in_other:
+    def state(host: str, device: str, *cell: str, method: int) -> tuple[str, str]:
+        if (host, device) not in in_other:
             return "absent", "no matching card"
-        status, reason, their_method = states.get((*in_other[card], *cell), ("absent", "not in the run", method))
+        status, reason, their_method = states.get(
+            (*in_other[host, device], *cell), ("absent", "not in the run", method)
+        )
         if status == "ok" and their_method != method:
             return status, f"{OTHER_METHOD} (version {their_method}, not {method}), and so not comparable"
         return status, "other variants, or another number of cards" if status == "ok" else reason
 
-    return pd.DataFrame(
-        [(*key, only_in, figures, *state(key[:2], key[2:], method)) for key, figures, method in cells.itertuples()],
-        columns=[*CARD, *CELL, "only_in", "figures", "status", "reason"],
+    found = [state(*names, method=method) for *names, method in cells[[*CARD, *CELL, "method"]].to_numpy()]
+    return as_text(cells[[*CARD, *CELL]]).assign(
+        only_in=only_in,
+        figures=cells["figures"].to_numpy(),
+        status=pd.array([status for status, _ in found], str),
+        reason=pd.array([reason for _, reason in found], str),
+        vanished=cells["vanished"].to_numpy(bool),
     )
-
-
-def _is_among(rows: pd.DataFrame, others: pd.DataFrame) -> pd.Series:
-    """Whether each row's card and cell are in `others`."""
-    if rows.empty:  # as is usual, which saves indexing a fleet's figures
-        return pd.Series(False, rows.index)
-    ours, theirs = (pd.MultiIndex.from_frame(table[[*CARD, *CELL]]) for table in (rows, others))
-    return pd.Series(ours.isin(theirs), rows.index)
 
 
 def compare(
     runs: dict[str, JudgedRun], before: str, after: str, threshold: float, only: Sequence[str], strict: bool
 ) -> Comparison:
-    pairs = pair_cards(runs[before].devices, runs[after].devices)
-    earlier, later = _figures(runs[before], only), _figures(runs[after], only)
-    is_imported = any(runs[name].manifest.imported_from for name in (before, after))
-    if is_imported or any(
+    first, second = runs[before], runs[after]
+    pairs, sides = pair_cards(first.devices, second.devices), [Side(first, only), Side(second, only)]
+    matcher, left = Matcher(*sides, pairs), card_index(cards_gone(first.devices, pairs))
+    is_apart = any(run.manifest.imported_from for run in (first, second)) or any(
         (pair.card.backend == "cpu") != (d.backend == "cpu") for pair in pairs for d in pair.partners[:1]
-    ):
-        earlier, later = _best_where_apart([earlier, later])
-    later = later.rename(columns={"median": "after"}).assign(position=range(len(later)))
-    both = _expected(earlier, pairs).merge(later, how="outer", on=[*CARD, *KEY], suffixes=("_before", "_after"))
-    both = both.sort_values("position", kind="stable", ignore_index=True)
-    has_before, has_after = both["before"].notna(), both["after"].notna()
-    changes = ratios.changes(both[has_before & has_after])
-    figures = ratios.judge(pd.concat([ratios.pooled(changes), changes], ignore_index=True), threshold)
+    )
+    is_large = first.is_large or second.is_large
+    tally = Tally(threshold, is_large, most_figures=2 * second.cell_counts["rows"].sum())
+    cells, lost, gone, new = [], [], [], []
+    for tests in bands(first, second):
+        figures = [side.figures(tests) for side in sides]
+        earlier, later = best_where_apart(figures) if is_apart else figures
+        gone.append(_cells_of(earlier[card_numbers(earlier, left) >= 0]))
+        compared, without_after, without_before = [], [], []
+        for both in matcher.slices(earlier, later):
+            has_before, has_after = both["before"].notna(), both["after"].notna()
+            both = both.set_axis(both["position"].fillna(-1).astype(int).to_numpy())
+            changes = ratios.changes(both[(has_before & has_after).to_numpy()])
+            tally.add(changes)
+            compared.append(changes[[*ratios.CELL_OF_FAMILY, "change", *ratios.NOISE, "by_host"]])
+            without_after.append(both.loc[~has_after.to_numpy(), [*CARD, *CELL, "method"]])
+            without_before.append(both.loc[~has_before.to_numpy(), [*CARD, *CELL, "method"]])
+        del figures, earlier, later
+        changes = joined(compared)
+        cells.append(ratios.cell_medians(changes))
+        missed = _cells_of(joined(without_after))
+        lost.append(missed.assign(vanished=~_is_among(missed, changes)))
+        new.append(_cells_of(joined(without_before)))
 
     partner = {(p.card.host, p.card.name): (p.partners[0].host, p.partners[0].name) for p in pairs if p.partners}
-    gone = earlier[pd.MultiIndex.from_frame(earlier[CARD]).isin(cards_gone(runs[before].devices, pairs))]
-    lost = _unmatched(both[~has_after], before, runs[after], {card: card for card in partner})
     one_sided = [
-        lost.assign(vanished=~_is_among(lost, changes)),
-        _unmatched(gone, before, runs[after], {}).assign(vanished=True),
-        _unmatched(both[~has_before], after, runs[before], partner).assign(vanished=False),
+        _unmatched(joined(lost).sort_values([*CARD, *CELL]), before, second, {card: card for card in partner}),
+        _unmatched(joined(gone).sort_index().assign(vanished=True), before, second, {}),
+        _unmatched(joined(new).sort_index().assign(vanished=False), after, first, partner),
     ]
-    families = ratios.families(changes, threshold)
-    return Comparison(before, after, pairs, figures, pd.concat(one_sided, ignore_index=True), families, strict)
+    families = ratios.families(joined(cells).sort_index(), threshold, only_worse=is_large)
+    return Comparison(before, after, pairs, *tally.result(), pd.concat(one_sided, ignore_index=True), families, strict)
 
 
 @dataclass(frozen=True)
@@ -222,7 +214,11 @@ def _nothing_in_common(history: History) -> str:
         return f"{name} has {', '.join(suites.unique()) or 'no figure'}"
 
     step = history.overall
-    sides = {name: selected(history.runs[name].measured, history.only) for name in (step.before, step.after)}
+    cells = {name: history.runs[name].cell_counts for name in (step.before, step.after)}
+    sides = {
+        name: selected(as_text(distinct(where(rows, status="ok"), [*CELL, "method"])), history.only)
+        for name, rows in cells.items()
+    }
     if not step.of_other_methods.empty:
         apart = {name: rows[rows["suite"].isin(step.of_other_methods["suite"])] for name, rows in sides.items()}
         versions = (has(name, rows["suite"] + " version " + rows["method"].astype(str)) for name, rows in apart.items())
@@ -248,7 +244,7 @@ def load_history(
     opened = [open_run_or_reference(folder) for folder in folders]
     runs = dict(zip(_names(opened), opened, strict=True))
     first, *later = runs
-    check_patterns(only, [run.summary for run in opened])
+    check_patterns(only, opened)
     steps = [compare(runs, first, name, threshold, only, strict) for name in later]
     last_step = compare(runs, later[-2], later[-1], threshold, only, strict) if later[1:] else steps[0]
     history = History(runs, threshold, tuple(only), steps, last_step)

@@ -49,9 +49,8 @@ def _describe(run: JudgedRun, suites: Iterable[str]) -> dict[str, str]:
         return {"Measured by": ", ".join(tools)} | facts
     facts |= {f"Host's {name}": value for name, value in manifest.host.items() if name != "name"}
     facts |= {f"gpuchar's {name.replace('_', ' ')}": value for name, value in manifest.code.items()}
-    facts |= {
-        f"{suite}'s method": str(method) for suite, method in run.measured.groupby("suite")["method"].max().items()
-    }
+    methods = run.cell_counts[run.cell_counts["status"] == "ok"].groupby("suite", observed=True)["method"].max()
+    facts |= {f"{suite}'s method": str(method) for suite, method in methods.items()}
     facts |= manifest.packages | {"seed": str(manifest.seed)}
     for section in (*SHARED_SECTIONS, *suites):
         # A key that only chooses cells shows in the cells that one side lacks.

@@ -14,7 +14,7 @@ class Pair(NamedTuple):
 
     @property
     def is_same_card(self) -> bool:
-        return [partner.uuid for partner in self.partners] == [self.card.uuid] != ["unknown"]
+        return [partner.uuid for partner in self.partners[:2]] == [self.card.uuid] != ["unknown"]
 
 
 def pair_cards(before: Sequence[Device], after: Sequence[Device]) -> list[Pair]:

@@ -1,11 +1,13 @@
 """Each figure's ratio, its interval and its verdict. Sums are done on logarithms; a positive `change` is a gain."""
 
 import math
+from collections import defaultdict
 
 import numpy as np
 import pandas as pd
 
 from gpuchar.analysis import noise
+from gpuchar.analysis.tables import as_text, count_distinct, distinct, first_rows, group_numbers
 from gpuchar.stats import MAD_TO_SIGMA, TAIL_PROBABILITY, student_score
 
 VERDICTS = ("worse", "better", "too noisy", "same")
@@ -17,6 +19,7 @@ MOST_FOR_SAME = math.log(1.15)  # a larger change may be chance too, but nobody 
 ALL_HOSTS = "all hosts"
 SIDES = ("before", "after")
 FIGURE = ["model", *noise.METRIC_COLUMNS, "better", "method"]
+CELL_OF_FAMILY = [*noise.FAMILY, "test", "mode", "type"]
 NOISE = ["allowed", "own", "spread", "drift", "measured_share", "freedom"]
 """Of a ratio. An unchanged card's varies by `allowed`, and `own` is what unsteady samples or processes add. `spread` is
 the whole. `drift` is the part of it that a run's figures share. `measured_share` is the share of the variance that was
@@ -26,15 +29,17 @@ estimated from the runs' processes, with `freedom` degrees of freedom."""
 def _reach(rows: pd.DataFrame, chance: float) -> pd.Series:
     """The change that noise exceeds with this chance. The measured part of the variance takes Student's score and the
     assumed part the normal one, which errs on the wide side (Banerjee's solution of the Behrens-Fisher problem)."""
-    freedom = rows["freedom"].clip(1, MOST_FREEDOM).astype(int)
-    student = freedom.map({n: student_score(chance, int(n)) for n in freedom.unique()}).astype(float)
-    normal, share = noise.critical_score(1, chance), rows["measured_share"]
-    return np.sqrt(share * student**2 + (1 - share) * normal**2) * rows["spread"]
+    variance, share = noise.critical_score(1, chance) ** 2, rows["measured_share"]
+    if share.any():
+        freedom = rows["freedom"].clip(1, MOST_FREEDOM).astype(int)
+        student = freedom.map({n: student_score(chance, int(n)) for n in freedom.unique()}).astype(float)
+        variance = share * student**2 + (1 - share) * variance
+    return np.sqrt(variance) * rows["spread"]
 
 
-def _least_called(rows: pd.DataFrame, threshold: float) -> pd.Series:
-    """The least change that both matters and is too large to be chance in any of these rows."""
-    return np.maximum(-math.log1p(-threshold), _reach(rows, FALSE_ALARM / max(len(rows), 1)))
+def least_called(rows: pd.DataFrame, threshold: float, figures: int) -> pd.Series:
+    """The least change that both matters and is too large to be chance in any of so many figures."""
+    return np.maximum(-math.log1p(-threshold), _reach(rows, FALSE_ALARM / max(figures, 1)))
 
 
 def _variances(matched: pd.DataFrame, side: str, allowance: pd.Series) -> pd.DataFrame:
@@ -64,19 +69,19 @@ def _variances(matched: pd.DataFrame, side: str, allowance: pd.Series) -> pd.Dat
 
 def changes(matched: pd.DataFrame) -> pd.DataFrame:
     """From rows with both sides' figures. In a fleet, `spread` is at least what the cards' ratios vary by."""
-    figure = matched.groupby(FIGURE, sort=False).ngroup()
+    figure = group_numbers(matched, FIGURE)
     # The kind of figure follows the earlier share, so that falling far below the limit earns no wider allowance.
     share = matched["share_before"].fillna(matched["share_after"]).groupby(figure).transform("median")
     kinds = {
-        s: noise.process_spread(
-            matched.assign(paced_by=matched[f"paced_by_{s}"], axes=matched[f"axes_{s}"], share=share)
+        side: noise.process_spread(
+            pd.DataFrame({"paced_by": matched[f"paced_by_{side}"], "axes": matched[f"axes_{side}"], "share": share})
         )
-        for s in SIDES
+        for side in SIDES
     }
     before, after = (_variances(matched, side, kinds[side]) for side in SIDES)
     both, between_cards = before + after, 2 * noise.CARD**2 * ~matched["is_same_card"].astype(bool)
     change = np.log(matched["after"] / matched["before"]) * noise.direction(matched)
-    hosts = matched["host"].groupby(figure).transform("nunique")
+    hosts = pd.Series(count_distinct(matched["host"], figure)[figure], matched.index)
     deviation = (change - change.groupby(figure).transform("median")).abs()
     observed = MAD_TO_SIGMA * deviation.groupby(figure).transform("median").where(hosts >= FEWEST_POOLED_HOSTS, 0)
     spread = np.maximum(observed, np.sqrt(both["whole"] + between_cards))
@@ -88,7 +93,8 @@ def changes(matched: pd.DataFrame) -> pd.DataFrame:
         spread=spread,
         drift=np.sqrt(both["drift"]),
         measured_share=both["measured"] / spread**2,
-        freedom=both["freedom"] + matched[["borrowed_before", "borrowed_after"]].min(axis=1).fillna(0),
+        freedom=both["freedom"] + np.fmin(matched["borrowed_before"], matched["borrowed_after"]).fillna(0),
+        by_host=matched["paced_by_after"] == "host",
         cards=1,
     )
 
@@ -106,59 +112,81 @@ def pooled(rows: pd.DataFrame) -> pd.DataFrame:
 
     The cards of one host share its CPUs, air and driver, so it is the hosts that narrow the interval.
     """
-    groups = rows.groupby(FIGURE, sort=False)
-    table, hosts = groups[["before", "after", "change", *NOISE]].median(), groups["host"].nunique()
-    earlier_hosts = np.maximum(groups["partner_host"].nunique(), groups["partner_hosts"].min())
+    figure = group_numbers(rows, FIGURE)
+    groups, hosts = rows.groupby(figure), pd.Series(count_distinct(rows["host"], figure))
+    table = first_rows(rows[[*FIGURE, "by_host"]], figure).reset_index(drop=True)
+    table = table.join(groups[["before", "after", "change", *NOISE]].median())
+    earlier_hosts = np.maximum(count_distinct(rows["partner_host"], figure), groups["partner_hosts"].min())
     # Each side brings half of the variance.
     narrowing = np.sqrt(sum(noise.median_variance(n) / 2 for n in (hosts, earlier_hosts)))
     table = _narrowed(table, np.minimum(hosts, earlier_hosts).clip(lower=2), narrowing)
     table = table.assign(allowed=table["spread"], own=table["own"] * narrowing, cards=groups.size())
-    return table[hosts >= FEWEST_POOLED_HOSTS].reset_index().assign(host=ALL_HOSTS, device="")
+    table = table.set_axis(first_rows(figure, figure).index)
+    return table[hosts.to_numpy() >= FEWEST_POOLED_HOSTS].assign(host=ALL_HOSTS, device="")
 
 
-def families(rows: pd.DataFrame, threshold: float) -> pd.DataFrame:
+def cell_medians(rows: pd.DataFrame) -> pd.DataFrame:
+    """For `families`: the median of each card's figures of one cell and kind, from `changes`."""
+    rows = rows[rows["kind"] < noise.TAIL]
+    cell = group_numbers(rows, CELL_OF_FAMILY)
+    groups = rows.groupby(cell)
+    medians = groups[["change", *NOISE]].median().assign(figures=groups.size(), by_host=groups["by_host"].all())
+    names = first_rows(rows[CELL_OF_FAMILY], cell)
+    return pd.concat([names, medians.set_axis(names.index)], axis=1)
+
+
+def families(cells: pd.DataFrame, threshold: float, only_worse: bool = False) -> pd.DataFrame:
     """Each card's median change over a suite's cells of one kind of figure, which shows a loss that they share. A cell
     with a measured spread is also a family by itself, and is then named in `cell`.
 
     The figures of one cell share a process, so it is the cells that narrow the interval. One cell gains only in that
     there are fewer cells than figures to be unlucky.
     """
-    family = ["host", "device", "suite", "kind"]
-    by_cell = rows[rows["kind"] < noise.TAIL].groupby([*family, "test", "mode", "type"], sort=False)
-    cells = by_cell[["change", *NOISE]].median().assign(figures=by_cell.size()).reset_index()
-    groups = cells.groupby(family, sort=False)
-    many = groups[["change", *NOISE]].median().assign(cells=groups.size(), tests=groups["test"].unique(), cell="")
-    many = many[many["cells"] >= FEWEST_POOLED_CELLS].reset_index()
+    family = group_numbers(cells, noise.FAMILY)
+    groups = cells.groupby(family)
+    many = first_rows(cells[noise.FAMILY], family).reset_index(drop=True)
+    many = many.join(groups[["change", *NOISE]].median()).assign(cells=groups.size(), by_host=groups["by_host"].all())
+    many = many[many["cells"] >= FEWEST_POOLED_CELLS]
     many = _narrowed(many, many["cells"], np.sqrt(noise.median_variance(many["cells"])))
-    alone = cells[(cells["freedom"] > 0) & (cells["figures"] >= FEWEST_POOLED_FIGURES)]
-    points = alone[["suite", "test", "mode", "type"]].to_numpy()
-    alone = alone.assign(cells=1, tests=[[test] for test in alone["test"]], cell=list(map("/".join, points)))
+    alone = cells[(cells["freedom"] > 0) & (cells["figures"] >= FEWEST_POOLED_FIGURES)].assign(cells=1)
 
     def judged(table: pd.DataFrame) -> pd.DataFrame:
-        called = _least_called(table, threshold)
-        return table[["host", "device", "suite", "cells", "cell"]].assign(
-            tests=table["tests"].map(list),
-            speed=np.exp(table["change"]),
-            detectable=-np.expm1(-called),
-            worse=table["change"] <= -called,
+        called = least_called(table, threshold, len(table))
+        table = table.assign(
+            speed=np.exp(table["change"]), detectable=-np.expm1(-called), worse=table["change"] <= -called
         )
+        return table[table["worse"]] if only_worse else table
 
-    return pd.concat([judged(many), judged(alone)], ignore_index=True)
+    many, alone, tests = judged(many), judged(alone), defaultdict(list)
+    for number, test in distinct(cells.assign(number=family)[family.isin(many.index)], ["number", "test"]).to_numpy():
+        tests[number].append(test)
+    points = alone[["suite", "test", "mode", "type"]].to_numpy()
+    both = [
+        many.assign(cell="", tests=[tests[number] for number in many.index]),
+        alone.assign(cell=list(map("/".join, points)), tests=[[test] for test in alone["test"]]),
+    ]
+    columns = ["host", "device", "suite", "cells", "cell", "tests", "speed", "detectable", "worse", "by_host"]
+    return as_text(pd.concat([table[columns] for table in both], ignore_index=True))
 
 
-def judge(rows: pd.DataFrame, threshold: float) -> pd.DataFrame:
-    """`threshold` is the share of speed whose loss matters. `detectable` is the least loss that would be called."""
+def verdicts(rows: pd.DataFrame, threshold: float, called: pd.Series) -> pd.Series:
+    """`threshold` is the share of speed whose loss matters, and `called` is from `least_called`."""
     matters, size = -math.log1p(-threshold), rows["change"].abs()
-    called = _least_called(rows, threshold)
     usual = np.maximum(matters, noise.Z_95 * rows["allowed"])
     is_same = (size < np.minimum(usual, max(matters, MOST_FOR_SAME))) & (noise.Z_95 * rows["own"] <= usual)
     kinds = (rows["change"] <= -called, rows["change"] >= called, ~is_same)
+    return pd.Series(pd.Categorical.from_codes(np.select(kinds, range(len(kinds)), len(kinds)), VERDICTS), rows.index)
+
+
+def judge(rows: pd.DataFrame, threshold: float, figures: int) -> pd.DataFrame:
+    """`figures` is their number in the whole comparison. `detectable` is the least loss that would be called."""
+    called = least_called(rows, threshold, figures)
     ratio = np.exp(rows["change"] * noise.direction(rows))
     arm = np.exp(_reach(rows, TAIL_PROBABILITY))
-    return rows.drop(columns=["kind", *NOISE, "partner_host", "partner_hosts"]).assign(
+    return as_text(rows[[*FIGURE, "before", "after", "change", "cards", "host", "device", "by_host"]]).assign(
         ratio=ratio,
         ci_low=ratio / arm,
         ci_high=ratio * arm,
-        verdict=pd.Categorical.from_codes(np.select(kinds, range(len(kinds)), len(kinds)), VERDICTS),
+        verdict=verdicts(rows, threshold, called),
         detectable=-np.expm1(-called),
     )

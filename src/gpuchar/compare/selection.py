@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
+import numpy as np
 import pandas as pd
 
+from gpuchar.analysis.run import Run
+from gpuchar.analysis.tables import distinct, first_rows, group_numbers
 from gpuchar.errors import GpucharError
 
 CELL = ["suite", "test", "mode", "type"]
@@ -19,17 +22,16 @@ def selected(rows: pd.DataFrame, patterns: Sequence[str]) -> pd.DataFrame:
     """The rows of the cells that match any pattern; all rows if there is no pattern."""
     if not patterns:
         return rows
-    cells = rows.groupby(CELL, sort=False)
-    names = map("/".join, cells.size().index)
-    chosen = [number for number, name in enumerate(names) if any(_matches(name, each) for each in patterns)]
-    return rows[cells.ngroup().isin(chosen)]
+    cell = group_numbers(rows, CELL)
+    names = map("/".join, first_rows(rows[CELL], cell).to_numpy())
+    return rows[np.array([any(_matches(name, each) for each in patterns) for name in names], bool)[cell]]
 
 
-def check_patterns(patterns: Sequence[str], summaries: Sequence[pd.DataFrame]) -> None:
+def check_patterns(patterns: Sequence[str], runs: Sequence[Run]) -> None:
     """Each must match a cell of some run, or a misspelt one would silently leave its cells unjudged."""
     if not patterns:
         return
-    cells = pd.concat([summary[CELL].drop_duplicates() for summary in summaries]).drop_duplicates().to_numpy()
+    cells = pd.concat([distinct(run.cell_counts, CELL) for run in runs]).drop_duplicates().to_numpy()
     for pattern in patterns:
         if not any(_matches("/".join(cell), pattern) for cell in cells):
             # The choices at the first part of the pattern that nothing matches.

@@ -25,7 +25,7 @@ def _names(rows: pd.DataFrame) -> set[tuple[str, ...]]:
 
 def _points(run: Run, nodes: Sequence[Node], cells: pd.DataFrame) -> set[tuple[str, ...]]:
     """A fleet's manifest lists no cells, but all cards of nodes with one plan have the same ones."""
-    manifests = (run.folder.node(node.name).manifest for node in nodes if node.state == "measured")
+    manifests = (run.folder.node(node.name).manifest for node in nodes if node.state == "measured" or node.plan)
     first = next((read_manifest(path).planned() for path in manifests if path.exists()), [])
     return {cell[1:] for cell in first} or _names(distinct(cells, POINT)) or {("", "", "", "")}
 

@@ -163,6 +163,7 @@ def yardstick(row: Any) -> str:
 
 def slow_figures(rows: pd.DataFrame) -> Iterator[Finding]:
     """From the rows of `bounds` that miss their bound, each with its `cause`. The worst of each kind is named."""
+    rows = noise.together_as_host(rows)
     rows = rows.assign(kind=rows["kind"].astype(str) + np.where(rows["low"].notna(), "-range", "")).sort_values(
         "speed", kind="stable"
     )
@@ -184,7 +185,7 @@ def _above_limits(run: Run, table: pd.DataFrame) -> Iterator[Finding]:
         return
     rows = rows.merge(card_table(run).reset_index(), how="left", on=CARD)
     rows["is_c2c"] = rows.get("is_c2c", pd.Series(False, rows.index)).eq(True)
-    rows = rows[~((rows["paced_by"] == "link") & _has_pcie_limit_by_mistake(rows))]
+    rows = noise.together_as_host(rows[~((rows["paced_by"] == "link") & _has_pcie_limit_by_mistake(rows))])
     for (host, device, is_link), above in rows.groupby([*CARD, rows["paced_by"] == "link"]):
         cells = first_few(list(dict.fromkeys(map("/".join, above[["suite", "test", "mode", "type"]].to_numpy()))))
         yield finding(

@@ -110,7 +110,9 @@ def _deficit(shortfall: pd.Series) -> pd.Series:
 
 
 def healthy_deficit(rows: pd.DataFrame, bare_metal: Collection[str]) -> pd.Series:
-    through_virtual_host = ~rows["host"].isin(list(bare_metal)) & ~noise.has_axis(rows, "peer")
+    through_virtual_host = ~rows["host"].isin(list(bare_metal)) & ~(
+        noise.has_axis(rows, "peer") | noise.has_axis(rows, "link")
+    )
     largest = pd.Series(0.0, rows.index)
     for seen in expectations()["healthy_deficits"].values():
         fitting = where(rows[through_virtual_host] if seen.get("virtual") else rows, **seen["where"]).index
@@ -236,7 +238,7 @@ def slow_cards(outliers: pd.DataFrame) -> pd.DataFrame:
     """Each slow card's largest deficit, and in how many `figures` it is slow. The worst card comes first. What a
     host's cards do together has no device. Figures with a `cause` are kept apart from those with none."""
     slow = outliers.sort_values("deficit", ascending=False, kind="stable")
-    slow = slow.assign(device=slow["device"].astype(str).mask(noise.is_together(slow), ""))
+    slow = noise.together_as_host(slow)
     keys = ["host", "device", *{"cause"}.intersection(slow)]
     return slow.assign(figures=slow.groupby(keys, observed=True)["deficit"].transform("size")).drop_duplicates(keys)
 
