@@ -45,10 +45,11 @@ def card_index(cards: Iterable[Card]) -> pd.MultiIndex:
 
 def card_numbers(rows: pd.DataFrame, cards: pd.MultiIndex) -> np.ndarray:
     """Each row's place in `cards`, or -1."""
-    card = group_numbers(rows, ["host", "device"])
-    found = pd.MultiIndex.from_frame(first_rows(rows[["host", "device"]], card))
-    places = pd.Series(range(len(cards)), cards)[~cards.duplicated()].reindex(found, fill_value=-1)
-    return np.asarray(places, int)[card.to_numpy()]
+    places = np.full([len(level) + 1 for level in cards.levels], -1)  # the last ones are for unknown names
+    places[tuple(cards.codes)] = np.arange(len(cards))
+    names = (rows[name].astype("category").array for name in cards.names)
+    codes = (level.get_indexer(of.categories)[of.codes] for level, of in zip(cards.levels, names, strict=True))
+    return np.asarray(places[tuple(codes)])
 
 
 def only_tests(rows: pd.DataFrame, tests: Collection[Test]) -> pd.DataFrame:

@@ -8,7 +8,7 @@ from gpuchar.cluster.gathering import aggregate_fleet, tell_nodes
 from gpuchar.report.last_lines import last_lines
 from gpuchar.report.pages import render_all
 from gpuchar.terminal import say
-from gpuchar.verdict.runs import aggregate, has_summary, open_run, store_thresholds
+from gpuchar.verdict.runs import aggregate, has_summary, open_run, sharing_verdict, store_thresholds
 from gpuchar.verdict.thresholds import read_policy
 
 
@@ -30,7 +30,8 @@ def main(arguments: list[str]) -> int:
     if options.thresholds:
         read_policy(options.thresholds, run)
         store_thresholds(run.folder, options.thresholds.read_bytes())
-    render_all(run.folder)
+    with sharing_verdict(run):
+        render_all(run.folder)
     if options.thresholds:
         tell_nodes(run)
     say(last_lines(run))

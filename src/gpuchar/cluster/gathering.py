@@ -16,7 +16,7 @@ from gpuchar.store.folder import RunFolder
 from gpuchar.store.manifest import Manifest, Node, read_manifest, write_manifest
 from gpuchar.units import count
 from gpuchar.verdict.rules import recorded_findings
-from gpuchar.verdict.runs import JudgedRun, open_run
+from gpuchar.verdict.runs import JudgedRun, open_run, sharing_verdict
 
 SLURM_PREFIX = "SLURM: "
 
@@ -99,5 +99,6 @@ def tell_nodes(fleet: JudgedRun) -> None:
 def report_fleet(fleet: RunFolder) -> None:
     write_fleet_manifest(fleet, read_manifest(fleet.fleet_plan))
     aggregate_fleet(fleet)
-    tell_nodes(open_run(fleet.path))
-    render_all(fleet)
+    with sharing_verdict(run := open_run(fleet.path)):
+        tell_nodes(run)
+        render_all(fleet)

@@ -3,6 +3,7 @@
 devices/models.toml has the figures, the ranges and the floors.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -12,6 +13,7 @@ import pandas as pd
 
 from gpuchar.analysis import noise
 from gpuchar.analysis.run import Run
+from gpuchar.analysis.summary import CELL_COLUMNS
 from gpuchar.analysis.tables import as_categories, card_numbers, first_rows, group_numbers, joined
 from gpuchar.devices.models import Model, expectations, is_partition, model_named
 from gpuchar.findings import Finding, finding
@@ -186,11 +188,12 @@ def _above_limits(run: Run, table: pd.DataFrame) -> Iterator[Finding]:
     rows = rows.merge(card_table(run).reset_index(), how="left", on=CARD)
     rows["is_c2c"] = rows.get("is_c2c", pd.Series(False, rows.index)).eq(True)
     rows = noise.together_as_host(rows[~((rows["paced_by"] == "link") & _has_pcie_limit_by_mistake(rows))])
-    for (host, device, is_link), above in rows.groupby([*CARD, rows["paced_by"] == "link"]):
-        cells = first_few(list(dict.fromkeys(map("/".join, above[["suite", "test", "mode", "type"]].to_numpy()))))
-        yield finding(
-            "above_limit-link" if is_link else "above_limit", host, device, share=above["share"].max(), cells=cells
-        )
+    found = defaultdict(list)
+    for host, device, pace, share, *cell in rows[[*CARD, "paced_by", "share", *CELL_COLUMNS[2:]]].to_numpy():
+        found[host, device, pace == "link"].append((share, "/".join(cell)))
+    for (host, device, is_link), above in sorted(found.items()):
+        cells = first_few(list(dict.fromkeys(cell for _, cell in above)))
+        yield finding("above_limit-link" if is_link else "above_limit", host, device, share=max(above)[0], cells=cells)
 
 
 def rating_findings(run: Run, table: pd.DataFrame | None = None) -> Iterator[Finding]:

@@ -1,8 +1,12 @@
 """A stored run with its verdict, as `gpuchar.load` gives it."""
 
 import math
+import os
+import pickle
+import tempfile
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, fields
 from functools import cached_property
 from os import PathLike
@@ -29,6 +33,7 @@ from gpuchar.verdict.policy import Policy, parse_policy
 from gpuchar.verdict.rules import recorded_findings
 from gpuchar.verdict.thresholds import read_policy
 
+SHARED_VERDICT = "GPUCHAR_SHARED_VERDICT"
 BASELINE_CARDS = 1000  # of each model
 
 
@@ -70,7 +75,10 @@ class JudgedRun(Run):
     @cached_property
     def verdict(self) -> Verdict:
         whole = self.whole_host.of_suite(None)
-        return self.judged_by() if whole is self else whole.verdict
+        if whole is not self:
+            return whole.verdict
+        run, _, file = os.environ.get(SHARED_VERDICT, "").rpartition("\n")
+        return pickle.loads(Path(file).read_bytes()) if run == str(self.path.resolve()) else self.judged_by()
 
     @property
     def finding_list(self) -> list[Finding]:
@@ -84,6 +92,19 @@ class JudgedRun(Run):
 
 class JudgedFleet(Fleet, JudgedRun):
     pass
+
+
+@contextmanager
+def sharing_verdict(run: JudgedRun) -> Iterator[None]:
+    """Processes that start meanwhile, such as the notebooks' kernels, get this verdict and need not judge again."""
+    with tempfile.NamedTemporaryFile(prefix="gpuchar-verdict-") as file:
+        pickle.dump(run.verdict, file, pickle.HIGHEST_PROTOCOL)
+        file.flush()
+        os.environ[SHARED_VERDICT] = f"{run.path.resolve()}\n{file.name}"
+        try:
+            yield
+        finally:
+            os.environ.pop(SHARED_VERDICT, None)
 
 
 def has_summary(folder: RunFolder) -> bool:
