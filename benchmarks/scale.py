@@ -108,21 +108,36 @@ def commands(folder: Path, cards: int, slow: set[Card]) -> dict[str, tuple[list[
 
     nodes = [f"after/nodes/{_card(number)[0]}" for number in range(0, cards, CARDS_PER_HOST)]
     return {
-        "report": (["after"], 0, lambda: names_the_slow(folder / "after/report/index.html")),
+        "report": (["report", "after"], 0, lambda: names_the_slow(folder / "after/report/index.html")),
         "check": (
-            ["after", "--thresholds", "site.yaml", "--format", "json", "-o", "check.json"],
+            ["check", "after", "--thresholds", "site.yaml", "--format", "json", "-o", "check.json"],
             1,
             lambda: slow <= checked("slow_card") & checked("threshold") and not checked("contract"),
         ),
-        "compare": (["before", "after", "--format", "json", "-o", "compare.json"], 1, lambda: slow <= compared()),
-        "merge": ([*nodes, "--to", "merged"], 0, lambda: len(open_run(folder / "merged").devices) == cards),
-        "publish": (["after", "--to", "site", "--anonymize"], 0, lambda: any(folder.glob("site/runs/*/index.html"))),
+        "prometheus": (
+            ["check", "after", "--format", "prometheus", "--figures", "headline", "-o", "check.prom"],
+            1,
+            lambda: (folder / "check.prom").read_text().count("\ngpuchar_device_passed{") == cards,
+        ),
+        "compare": (
+            ["compare", "before", "after", "--format", "json", "-o", "compare.json"],
+            1,
+            lambda: slow <= compared(),
+        ),
+        "merge": (["merge", *nodes, "--to", "merged"], 0, lambda: len(open_run(folder / "merged").devices) == cards),
+        "publish": (
+            ["publish", "after", "--to", "site", "--anonymize"],
+            0,
+            lambda: any(folder.glob("site/runs/*/index.html")),
+        ),
     }
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("commands", metavar="COMMAND", nargs="*", help="report, check, compare, merge, publish (all)")
+    parser.add_argument(
+        "commands", metavar="COMMAND", nargs="*", help="report, check, prometheus, compare, merge, publish (all)"
+    )
     parser.add_argument("--cards", type=int, default=10_000)
     parser.add_argument("--folder", type=Path, help="keep the fleets here")
     options = parser.parse_args()
@@ -138,7 +153,7 @@ def main() -> int:
         every = commands(folder, options.cards, set(map(_card, slow)))
         for name in options.commands or every:
             arguments, exit_code, is_answered = every[name]
-            used = cost([name, *arguments], folder)
+            used = cost(arguments, folder)
             is_right = used.exit_code == exit_code and is_answered()
             is_within = used.elapsed_s <= MOST_S and used.peak_bytes <= MOST_BYTES
             answers = " | ".join("yes" if answer else "NO" for answer in (is_right, is_within))

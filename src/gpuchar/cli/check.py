@@ -3,13 +3,11 @@
 from pathlib import Path
 
 from gpuchar.cli import parser_for
-from gpuchar.cli.output import add_output_options, option, write_output
-from gpuchar.config.common import parse_waiver
+from gpuchar.cli.output import add_failure_options, add_output_options, give_outcome, option
 from gpuchar.errors import EXIT_FINDING, GpucharError
 from gpuchar.fields import one_of
-from gpuchar.report.check_formats import FORMATS, as_text
-from gpuchar.terminal import say
-from gpuchar.verdict.check import Check
+from gpuchar.report.check_formats import CHECK_FORMATS
+from gpuchar.verdict.check import outcome_of
 from gpuchar.verdict.runs import baseline_rows, open_run_or_reference
 from gpuchar.verdict.thresholds import read_policy
 
@@ -17,24 +15,22 @@ from gpuchar.verdict.thresholds import read_policy
 def main(arguments: list[str]) -> int:
     parser = parser_for("check")
     parser.add_argument("run", metavar="RUN", help="a run's folder, such as results/default")
-    parser.add_argument("--thresholds", type=Path, metavar="FILE", help="YAML with bounds on figures, and waivers")
-    parser.add_argument("--baseline", metavar="GOOD", help="a known-good run, which every card must keep up with")
     parser.add_argument(
-        "--waive",
-        type=option(lambda text: [parse_waiver(code) for code in text.split(",")]),
-        action="extend",
-        default=[],
-        metavar="CODE,…",
-        help="findings that are shown but do not count",
+        "--thresholds",
+        type=Path,
+        metavar="FILE",
+        help="a YAML file with bounds on figures, demands on the run, and waivers; replaces RUN/thresholds.yaml",
     )
+    parser.add_argument("--baseline", metavar="GOOD", help="a known-good run; a card that is slower than it fails")
+    add_failure_options(parser)
+    add_output_options(parser, CHECK_FORMATS)
     parser.add_argument(
-        "--fail-on",
-        type=option(one_of("a severity that can fail", ("warning", "error"))),
-        default="warning",
-        metavar="SEVERITY",
-        help="warning (the default) or error",
+        "--figures",
+        type=option(one_of("a choice of figures", ("all", "headline"))),
+        default="all",
+        metavar="WHICH",
+        help="the figures in the prometheus format: all (the default), or headline for about 12 per GPU",
     )
-    add_output_options(parser, FORMATS)
     options = parser.parse_args(arguments)
     run = open_run_or_reference(options.run)
     baseline = baseline_rows(options.baseline, "--baseline") if options.baseline else None
@@ -43,9 +39,7 @@ def main(arguments: list[str]) -> int:
             f"--baseline: {options.baseline} has no card of this run's model, only {baseline['model'].iloc[0]}"
         )
     policy = read_policy(options.thresholds, run) if options.thresholds else None
-    outcome = Check(run, run.judged_by(policy, baseline, options.waive), options.fail_on)
-    text = FORMATS[options.format](outcome)
-    if options.output:
-        write_output(options.output, text)
-    say(as_text(outcome) if options.output else text)
+    verdict = run.judged_by(policy, baseline, options.waive)
+    outcome = outcome_of(run, verdict, options.fail_on, options.figures == "headline")
+    give_outcome(outcome, CHECK_FORMATS, options)
     return 0 if outcome.passed else EXIT_FINDING

@@ -79,7 +79,7 @@ def best_where_apart(sides: list[pd.DataFrame]) -> list[pd.DataFrame]:
     apart = keys(sides[0]).intersection(keys(sides[1])).difference(shared)
 
     def reduced(rows: pd.DataFrame) -> pd.DataFrame:
-        is_apart = keys(rows).isin(apart)
+        is_apart = keys(rows).isin(apart) & (rows["suite"] != "collective")  # whose variants are message sizes
         speed = (rows["median"] * noise.direction(rows))[is_apart]
         best = speed.groupby([rows[column] for column in (*CARD, *metric)]).idxmax()
         return pd.concat([rows[~is_apart], rows.loc[best].assign(variant="best")]).sort_index()

@@ -34,6 +34,7 @@ from gpuchar.verdict.rules import recorded_findings
 from gpuchar.verdict.thresholds import read_policy
 
 SHARED_VERDICT = "GPUCHAR_SHARED_VERDICT"
+KNOWN_TO_THE_FLEET = ("threshold", "wrong_data", "socket_fallback")  # from its thresholds and its tests between nodes
 BASELINE_CARDS = 1000  # of each model
 
 
@@ -68,7 +69,7 @@ class JudgedRun(Run):
     def _about_nodes(self) -> dict[str, list[Finding]]:
         found = defaultdict(list)
         for f in self.finding_list:
-            if has_property(f, "of_fleet") or f.code in ("threshold", "wrong_data"):  # also between nodes
+            if has_property(f, "of_fleet") or f.code in KNOWN_TO_THE_FLEET:
                 found[f.host].append(f)
         return found
 
