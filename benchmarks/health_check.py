@@ -44,7 +44,8 @@ def main() -> None:
         homeless = dict.fromkeys(("XDG_CACHE_HOME", "GPUCHAR_CACHE_DIR", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH"))
         homeless |= {"HOME": "/proc/no-home", "TMPDIR": folder}
         health("active, no writable home, cold cache", "--active", "--verbose", "--timeout=32", variables=homeless)
-        health("active, warm cache", "--active", "--verbose", "--timeout=15", variables=homeless)
+        health("active, warm cache", "--active", "--verbose", "--timeout=20", variables=homeless)
+        health("active, warm cache", "--active", "--timeout=20", variables=homeless)
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         with subprocess.Popen([sys.executable, "-c", HOLD_A_GPU], **pipes) as job:  # type: ignore[call-overload]
             job.stdout.readline()

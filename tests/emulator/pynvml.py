@@ -167,6 +167,9 @@ def nvmlDeviceGetMigDeviceHandleByIndex(card, index):
 
 
 def nvmlEventSetCreate():
+    _calls["event sets"] += 1
+    if scenario.get("one_event_set") and _calls["event sets"] > 1:
+        os.abort()
     return []
 
 

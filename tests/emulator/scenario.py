@@ -19,6 +19,7 @@ DEFAULTS = {
     "model": "Emulated GPU",
     "nvml_of": {},  # by card: what differs from "nvml"
     "xids": {},  # by card: those that it raises in every cell
+    "one_event_set": False,  # ends a process that makes a second: on a real card it waits for the first one's timeout
     "mig_instances": 0,  # of each card
     # By card. CUDA lists a card whose context "fails" or "hangs". NVML alone counts one that is "lost", and one that
     # "blocks" also keeps CUDA from starting, unless it is hidden.

@@ -13,6 +13,7 @@ BUSY = {"ComputeRunningProcesses": [1]}
 
 
 def active(*arguments, planted=None, **options):
+    options["one_event_set"] = True
     code, lines, _ = health("--active", "--timeout", 280, *arguments, planted=planted or {"only": "read"}, **options)
     return code, lines
 

@@ -1,10 +1,11 @@
 """Listening for Xids, the numbered errors that NVIDIA's driver also writes to the kernel's log."""
 
 import ctypes
+import os
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, ClassVar
 
 from gpuchar.store.manifest import Device
 
@@ -20,13 +21,21 @@ def _address(handle: Any) -> int | None:
 class XidListener:
     """A thread that tells each card's name with NO_XID once it listens to that card, and then with each Xid, once.
 
-    It starts NVML while the cell is still loading CuPy, and from then on it sleeps in the driver.
+    It starts NVML while the cell is still loading CuPy, and from then on it sleeps in the driver. While it sleeps, NVML
+    keeps a second listener from starting, for up to WAIT_MS. So a process that measures several cells starts one
+    listener before them, and the cells' own listeners then do nothing.
     """
+
+    _of_process: ClassVar[dict[int, "XidListener"]] = {}
 
     def __init__(self, devices: Sequence[Device], tell: Callable[[str, int], None]) -> None:
         self._devices, self._tell = [device for device in devices if device.backend == "cuda"], tell
         self._started, self._stopped = threading.Event(), threading.Event()
-        threading.Thread(target=self._run, daemon=True).start()
+        if (first := self._of_process.get(os.getpid())) and not first._stopped.is_set():
+            self._started = first._started
+        else:
+            self._of_process[os.getpid()] = self
+            threading.Thread(target=self._run, daemon=True).start()
 
     def wait_until_started(self) -> None:
         self._started.wait(START_S)

@@ -15,6 +15,7 @@ from gpuchar.devices import probe, telemetry
 from gpuchar.devices.head_start import start_context
 from gpuchar.devices.host_link import plain_address
 from gpuchar.devices.listing import list_cards, showing_only
+from gpuchar.devices.xids import NO_XID, XidListener
 from gpuchar.findings import finding
 from gpuchar.health.workers import Reporter, Step, failure
 from gpuchar.measure.runner import Job, measure
@@ -22,6 +23,7 @@ from gpuchar.store.cells import Cell, Record, Sample
 from gpuchar.store.manifest import Device
 from gpuchar.suite import Bench, Trial
 from gpuchar.units import GIB
+from gpuchar.verdict.state.driver import xid_finding
 
 LEAVING_S, POLL_S = 3, 0.1  # for the processes of a job that has just ended
 SCRATCH_BYTES, MOST_SHARE = 4.5 * GIB, 0.45  # four chunks for the read, and four more for the write
@@ -72,6 +74,10 @@ class CardTests:
         self._tell(replace(self._step, since_s=time.monotonic()))
         return result
 
+    def _tell_xid(self, card: str, xid: int) -> None:
+        if xid != NO_XID:
+            self._tell(xid_finding(xid, "the active tests"))
+
     def _why_not_idle(self) -> str:
         self._begin("waiting for the GPU to be idle")
         card, end_s = telemetry.connect(self._device), time.monotonic() + LEAVING_S
@@ -85,6 +91,7 @@ class CardTests:
         if (listed := self._device).backend == "cuda":
             os.environ.update(showing_only([listed]))
             start_context(listed.uuid)
+            XidListener([listed], self._tell_xid)
         self._begin("loading CuPy", in_driver=False)
         for module in ("devices.gpu", *(f"suites.{test.module}" for test in tests)):
             import_module(f"gpuchar.{module}")

@@ -102,7 +102,7 @@ class HealthCheck:
 
     def _state_findings(self) -> Iterator[Finding]:
         snapshot = self.snapshot
-        yield from self.told
+        yield from dict.fromkeys(self.told)
         for card in snapshot.per_device():
             found = [*wrong_data(card), *state_findings(card), *(unknown_state(card) if card.records else ())]
             yield from (replace(f, device=card.device.name) for f in found if f.code != "foreign_process")

@@ -57,7 +57,9 @@ class Tested(Run):
         yield from (found for found in expected.rating_findings(self) if found.code != "above_limit")
 
     def lines(self) -> Iterator[str]:
-        for row in self.bounds.sort_values("device", kind="stable").itertuples():
+        """Each figure once, with its strictest bound."""
+        strictest = self.bounds.sort_values("speed").drop_duplicates(list(Cell._fields)).sort_index()
+        for row in strictest.sort_values("device", kind="stable").itertuples():
             measured, bound = show(row.median, row.unit), show(row.bound, row.unit)
             yield f"{row.host} {row.device}: {row.figure} {measured}, must be at least {bound}"
 
