@@ -9,35 +9,18 @@ import pandas as pd
 
 from gpuchar.analysis.noise import is_together
 from gpuchar.analysis.run import Run
-from gpuchar.devices.models import gpus_shown
 from gpuchar.findings import Finding, finding, has_property
 from gpuchar.registry import part_of
 from gpuchar.store.cells import WHOLE_HOST, Cell
 from gpuchar.store.findings import read_findings
 from gpuchar.units import count, first_few
-from gpuchar.verdict.card_state import card_findings
-from gpuchar.verdict.state.peer_links import cause_of_wrong_data
+from gpuchar.verdict.card_state import card_findings, unexpected_cards, wrong_cells, wrong_data
 
 WILD_INTERVAL = 0.05  # of a card's own work; the host's timing is noisy by nature
 
 
 def _names(rows: pd.DataFrame) -> list[str]:
     return list(dict.fromkeys("/".join(row) for row in rows[["suite", "test", "mode", "type"]].to_numpy()))
-
-
-def _wrong_cells(run: Run, suspect: str) -> str:
-    wrong = [
-        f"{cell.point}: {record.reason}"
-        for cell, record in run.whole_host.every_attempt
-        if record.fact("failure") == "wrong_data" and suspect in (record.fact("suspects") or cell.device).split()
-    ]
-    return first_few(list(dict.fromkeys(wrong))) if wrong else ""
-
-
-def wrong_data(run: Run) -> Iterator[Finding]:
-    if cells := _wrong_cells(run, run.device.name):
-        cause = cause_of_wrong_data(run)
-        yield finding("wrong_data-peers" if cause else "wrong_data", cells=cells, likely=cause)
 
 
 def _failed_ranks(run: Run, suspect: str) -> Iterator[Finding]:
@@ -53,7 +36,7 @@ def _has_failed_rank(run: Run) -> bool:
 
 
 def _of_host(run: Run) -> Iterator[Finding]:
-    if cells := _wrong_cells(run, WHOLE_HOST):
+    if cells := wrong_cells(run, WHOLE_HOST):
         yield finding("wrong_data-host", cells=cells)
     yield from _failed_ranks(run, WHOLE_HOST)
     if _has_failed_rank(run) and run.measured.empty:
@@ -116,17 +99,6 @@ def _unsteady_figures(run: Run) -> Iterator[Finding]:
         yield finding("unstable-wild" if wild else "unstable", count=cells, cells=first_few(names), widest=widest)
 
 
-def _unexpected_cards(run: Run) -> Iterator[Finding]:
-    health = run.manifest.config.get("health", {})
-    cards, model = health.get("expect_cards"), health.get("expect_model")
-    if cards and (visible := gpus_shown(run.manifest, cards)) != cards:
-        kind = "unexpected_cards-fewer" if visible < cards else "unexpected_cards-more"
-        yield finding(kind, run.manifest.host["name"], count=count(visible, "GPU"), expected=cards)
-    for device in run.devices:
-        if model and not device.error and model.lower() not in device.model.lower():
-            yield finding("unexpected_cards-model", device.host, device.name, model=device.model, expected=model)
-
-
 def _of_device(run: Run) -> Iterator[Finding]:
     for rule in (wrong_data, _failures, _import_notes, _unsteady_figures, card_findings):
         yield from rule(run)
@@ -152,7 +124,7 @@ def recorded_findings(run: Run) -> list[Finding]:
         replace(f, host=one.device.host, device=one.device.name) for one in run.per_device() for f in _of_device(one)
     ]
     found += [replace(f, host=run.manifest.host["name"]) for f in _of_host(run)]
-    found += _unexpected_cards(run)
+    found += unexpected_cards(run)
     if run.summary_only and run.folder.findings.exists():
         found = [f for f in found if f.code != "unknown_state"]
     known = {(f.code, f.severity, f.device) for f in found}
