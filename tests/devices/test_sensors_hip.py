@@ -5,9 +5,10 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+from helpers import in_this_process
 from stored_runs import CARD, READ, record_of, store_run
 
-from gpuchar.devices import telemetry
+from gpuchar.devices import presence, telemetry
 
 MI300 = CARD.model_copy(update={"backend": "hip", "pci_address": "0000:c1:00.0"})
 RESIDENCIES = [f"{name}_residency_acc" for name in ("prochot", "ppt", "socket_thm", "vr_thm", "hbm_thm")]
@@ -27,7 +28,9 @@ class Smi:
     def __init__(self):
         self.answers = {
             ("gpu_driver_info",): {"driver_version": "6.14.14"},
-            ("gpu_asic_info",): {"asic_serial": "0x00000000000000AB"},
+            ("gpu_asic_info",): {"asic_serial": "0x00000000000000AB", "market_name": "AMD Instinct MI300X"},
+            ("gpu_device_uuid",): "ab0074a1-0000-1000-80ab-000000000000",
+            ("gpu_device_bdf",): "0000:C1:00.0",
             ("gpu_vbios_info",): {"version": "022.040"},
             ("power_cap_info",): {"power_cap": 750_000_000, "default_power_cap": 750_000_000},
             ("power_info",): {"current_socket_power": 640, "average_socket_power": "N/A"},
@@ -49,6 +52,9 @@ class Smi:
     def amdsmi_init(self):
         pass
 
+    def amdsmi_get_processor_handles(self):
+        return ["handle"]
+
     def amdsmi_get_processor_handle_from_bdf(self, address):
         return {MI300.pci_address: "handle"}[address]
 
@@ -68,6 +74,15 @@ def answers(monkeypatch):
 def state():
     card = telemetry.sensors(MI300)
     return telemetry.read(card.gauges) | telemetry.read(card.counters) | telemetry.read(card.status)
+
+
+@pytest.mark.parametrize(("uncorrected", "code", "start"), [(0, 0, "HEALTHY: 1 GPU."), (2, 1, "SICK: gpu0: memory_d")])
+def test_the_health_check(answers, monkeypatch, capsys, uncorrected, code, start):
+    telemetry.connect(MI300)
+    monkeypatch.setattr(presence, "vendor", lambda: "amd")
+    answers["gpu_total_ecc_count",]["uncorrectable_count"] = uncorrected
+    found, text = in_this_process(capsys, "health", "--expect-model", "MI300X", "--kernel-log", os.devnull)
+    assert found == code and text.startswith(start), text
 
 
 def test_values_come_in_our_units(answers):

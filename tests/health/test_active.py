@@ -80,6 +80,11 @@ def test_without_cupy_it_cannot_check(tmp_path):
     assert code == 2 and lines[0].startswith("UNKNOWN") and "gone" in lines[0], lines
 
 
+def test_a_failure_of_gpuchar_does_not_hide_a_sick_card():
+    code, lines, _ = health("--active", gpus=2, nvml_of={"1": {"Field230": 1}}, env={"GPUCHAR_LOCK_DIR": "/proc/none"})
+    assert code == 1 and lines[0].startswith("SICK: gpu1: needs_reset. ") and "not_checked" in "".join(lines), lines
+
+
 @pytest.mark.gpu
 def test_a_real_card_is_healthy():
     result = gpuchar("health", "--active")

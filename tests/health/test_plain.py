@@ -28,7 +28,7 @@ def test_it_reads_busy_cards_without_a_context_pandas_or_a_home(tmp_path):
     ("arguments", "scenario", "code", "start"),
     [
         ((), {"gpus": 0}, 0, "HEALTHY: this machine has no GPU"),
-        (("--expect-cards", 8), {"gpus": 0}, 1, "SICK: host: unexpected_cards. "),
+        (("--expect-cards", 8), {"gpus": 0}, 1, "SICK: host: unexpected_cards. The host shows 0 GPUs, and --expect-"),
         (("--expect-model", "H200"), {"model": H100}, 1, "SICK: gpu0: unexpected_cards. "),
         ((), {"gpus": 3, "dead": {"1": "lost"}}, 1, "SICK: gpu1: dead_card. "),
         ((), {"nvml": {"PerformanceState": {"error": "RESET_REQUIRED"}}}, 1, "SICK: gpu0: dead_card. "),

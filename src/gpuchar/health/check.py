@@ -1,6 +1,7 @@
 """One health check, from its first reading to its outcome."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
@@ -38,6 +39,13 @@ def _is_visible(device: Device) -> bool:
         return os.environ.get(VISIBLE) != ""
     names = [name.strip().lower() for name in os.environ[VISIBLE].split(",")]
     return any(f"gpu{n}" == device.name or (n.startswith("gpu-") and device.uuid.lower().startswith(n)) for n in names)
+
+
+def _with_flags(text: str) -> str:
+    """Findings name a run's config keys, and this command has a flag for each."""
+    return re.sub(
+        r"health\.(expect_cards|expect_model|power_limit)(_w)?", lambda m: f"--{m[1].replace('_', '-')}", text
+    )
 
 
 def _test_card(device: Device, points: Collection[str] | None, link_lock: int, reporter: Reporter) -> None:
@@ -114,7 +122,11 @@ class HealthCheck:
             yield from xid_findings(self.xids or (), names, actions, self.oldest_xid_s)
 
     def _ranked(self, findings: Iterable[Finding]) -> list[Finding]:
-        return ranked((replace(found, host=host_name()) for found in findings), self.expects.waive or ())
+        named = (
+            replace(found, host=host_name(), message=_with_flags(found.message), next_step=_with_flags(found.next_step))
+            for found in findings
+        )
+        return ranked(named, self.expects.waive or ())
 
     def _leave_out(self, device: str, why: str) -> None:
         self.told.append(finding("not_tested", device=device, why=why))
@@ -140,7 +152,15 @@ class HealthCheck:
         return any(telemetry.why_in_use(now.snapshot.state(name)) for name in self.devices)
 
     def test(self) -> None:
-        """The active tests, on all idle GPUs at once. What is slow is measured again, for longer."""
+        """The active tests. If gpuchar itself fails in them, what was found until then still counts."""
+        try:
+            self._test_idle_cards()
+        except Exception as error:
+            self._doubt([cell for cell, _ in self.attempts])
+            self.told.append(finding("not_checked", why=f"{type(error).__name__}: {error}"))
+
+    def _test_idle_cards(self) -> None:
+        """All at once. What is slow is measured again, for longer."""
         sick = {f.device for f in self._ranked(self._state_findings()) if f.counts and f.severity == "error"}
         with ExitStack() as locks:
             chosen = []

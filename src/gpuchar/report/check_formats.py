@@ -88,4 +88,3 @@ def as_junit(check: Outcome) -> str:
 
 
 CHECK_FORMATS: dict[str, Format] = {"text": as_text, "json": as_json, "junit": as_junit, "prometheus": as_prometheus}
-FORMATS = CHECK_FORMATS | {"prometheus": lambda check: "".join(as_prometheus(check))}

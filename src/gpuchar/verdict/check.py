@@ -94,6 +94,3 @@ def outcome_of(run: Run, verdict: Verdict, fail_on: Severity, only_headlines: bo
         figures=(lambda columns: headlines) if only_headlines else run.pieces,
         is_imported=bool(run.manifest.imported_from),
     )
-
-
-Check = outcome_of
