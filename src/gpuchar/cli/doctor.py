@@ -34,7 +34,7 @@ def _packages() -> Iterator[Result]:
     if missing := [name for name, module in MODULES.items() if not find_spec(module)]:
         yield "problem", f"packages are missing: {shlex.join([sys.executable, '-m', 'pip', 'install', *missing])}"
     else:
-        yield "ok", f"Python {sys.version.split()[0]} has the packages of the workflow and the report"
+        yield "ok", f"Python {sys.version.split()[0]} has all packages that the workflow and the report need"
 
 
 def _gpus() -> Iterator[Result]:

@@ -23,7 +23,7 @@ from gpuchar.store.manifest import Device
 
 PROBE_TIMEOUT_S, KILL_WAIT_S = 180, 1
 MOST_AT_ONCE = 16
-NO_ANSWER, KILLED = "the GPU driver did not answer", "the process that tried it got the signal"
+NO_ANSWER, KILLED = "the GPU driver did not answer", "the process that tested it was ended by the signal"
 OLDEST_CUDA = 12000
 EXTRAS = {  # as in pyproject.toml
     "cuda12": ["cupy-cuda12x>=14.2,<15", "cuda-toolkit[cublas,cudart,nvrtc]==12.*"],
@@ -33,7 +33,7 @@ EXTRAS = {  # as in pyproject.toml
 ADVICE = {
     "systemnotready": "The NVLink fabric is not ready: start nvidia-fabricmanager, of the same version as the driver",
     "drivermismatch": "The driver's library and its kernel module differ in version: reload the module, or reboot",
-    OF_A_BUSY_CARD: "Another program holds the card: find it with nvidia-smi or amd-smi",
+    OF_A_BUSY_CARD: "Another program is using the GPU: find it with nvidia-smi or amd-smi",
     f"(cuda|hip|nvml)error|{NO_ANSWER.lower()}|{KILLED}": "The card or its driver is at fault: look for Xid or amdgpu"
     " messages in the kernel's log (dmesg), then reset the card or reboot",
 }
@@ -56,7 +56,7 @@ def _advice(message: str) -> str:
         return "The driver is older than CUDA 12: install version 525 or newer"
     if "NoDevice" in message or "NO_DEVICE" in message:
         hiding = [f"{name}={os.environ[name]!r}" for name in VISIBILITY_VARIABLES if name in os.environ]
-        needs = ", which takes access to /dev/kfd and /dev/dri (the group render)" if extra == "rocm" else ""
+        needs = ", which needs access to /dev/kfd and /dev/dri (the group render)" if extra == "rocm" else ""
         allowed = f"Check that this user or job may use the GPU{needs}"
         return f"Unset {hiding[0]}, which hides it" if hiding else allowed
     words = folded(message)
@@ -64,7 +64,7 @@ def _advice(message: str) -> str:
         if re.search(pattern, words) and not re.search(OF_THE_SOFTWARE, words):
             return advice
     rocm = ". It needs ROCm 7, with hipBLAS on the loader's path and hipcc on the PATH" if extra == "rocm" else ""
-    return f"Install the CuPy that fits the driver, with its libraries: {_install_command(extra)}{rocm}"
+    return f"Install the CuPy build that matches the driver, with its libraries: {_install_command(extra)}{rocm}"
 
 
 def _unusable(vendor: str, cause: str, subject: str = "") -> GpucharError:

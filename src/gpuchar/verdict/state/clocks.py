@@ -52,7 +52,7 @@ def _held_sentence(bit: int, held: Moments) -> str:
     ]
     cells = first_few(list(dict.fromkeys(cell.point for cell, _ in held)))
     details = f" ({', '.join(evidence)})" * bool(evidence)
-    return f"The clock was held by {THROTTLE_REASONS[bit]}{details} in {cells}."
+    return f"The clock was lowered by {THROTTLE_REASONS[bit]}{details} in {cells}."
 
 
 def throttling(history: History) -> Iterator[Finding]:
@@ -151,5 +151,5 @@ def low_clocks(run: Observed, history: History) -> Iterator[Finding]:
                 found=show(median(state[name] for _, state in low), "Hz"),
                 usual=show(usual_hz, "Hz"),
                 cells=first_few(list(dict.fromkeys(cell.point for cell, _ in low))),
-                setting=" The driver says that a clock setting holds it." * is_set,
+                setting=" The driver says that a clock setting is the cause." * is_set,
             )
