@@ -20,7 +20,7 @@ from gpuchar.findings import Finding
 from gpuchar.report import commands
 from gpuchar.report.display import Block
 from gpuchar.report.headlines import headlines
-from gpuchar.suite.results import where
+from gpuchar.suite.results import ROW_KEY, where
 from gpuchar.units import display_unit
 from gpuchar.verdict.runs import JudgedFleet
 
@@ -52,15 +52,17 @@ def leading(spread: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     return spread.loc[speed.groupby(groups, sort=False, observed=True).idxmax()]
 
 
-def _headline_rows(fleet: JudgedFleet) -> Iterator[dict[str, Any]]:
-    """The figures that a card's own report leads with, from one card of each model: a healthy one if any."""
+def _headline_rows(fleet: JudgedFleet, spread: pd.DataFrame) -> Iterator[dict[str, Any]]:
+    """The figures that the report of each model's median card would lead with. A healthy card lends it its rows."""
     suspects = {finding.host for finding in fleet.finding_list if finding.counts}
     devices = sorted(fleet.devices, key=lambda device: device.host not in suspects)
     for device in {device.model: device for device in devices}.values():
-        rows = expanded(fleet.rows(host=device.host, device=device.name))
+        own = expanded(fleet.rows(host=device.host, device=device.name))
+        rows = own.drop(columns="median").merge(spread[[*FIGURE, "median"]].drop_duplicates(FIGURE))
         manifest = fleet.manifest.model_copy(update={"devices": (device,), "nodes": ()})
         for line in headlines(_OneCard(fleet.path, manifest, summary_only=True, own_rows=rows)):
-            for row in where(rows, suite=line.source[0], median=line.value)[FIGURE][:1].to_dict("records"):
+            key = dict(zip(ROW_KEY, line.rows[0], strict=True)) if line.rows else {}
+            for row in where(rows, **key, median=line.value)[FIGURE][:1].to_dict("records"):
                 yield row | {"label": line.label, "group": "", "main": line.main}
 
 
@@ -69,7 +71,7 @@ def _figures(fleet: JudgedFleet) -> pd.DataFrame:
     spread = fleet.verdict.spread.astype(dict.fromkeys(FIGURE, str))
     cells = leading(spread, CELL)
     labels = [" ".join(word for word in cell if word != "all") for cell in cells[CELL].to_numpy()]
-    chosen = pd.DataFrame(_headline_rows(fleet), columns=[*FIGURE, "label", "group", "main"])
+    chosen = pd.DataFrame(_headline_rows(fleet, spread), columns=[*FIGURE, "label", "group", "main"])
     figures = pd.concat([chosen.merge(spread), cells.assign(label=labels, group=cells["suite"], main=False)])
     column = figures.groupby(["group", "label", "unit"], sort=False).ngroup().to_numpy()
     return figures.assign(column=column).drop_duplicates(["model", "column"], ignore_index=True)

@@ -14,6 +14,7 @@ function element(tag, properties = {}, ...children) {
 }
 
 const hostLink = (host) => element("a", { href: `#host=${encodeURIComponent(host)}` }, host);
+const withCode = (text) => text.split("`").map((part, at) => (at % 2 ? element("code", {}, part) : part));
 const wordsOf = (input) => input.value.toLowerCase().split(/\s+/).filter(Boolean);
 const framed = (...parts) => element("div", { className: "table", tabIndex: 0 }, element("table", {}, ...parts));
 const searchBox = (label) => element("input", { type: "search", placeholder: label, ariaLabel: label });
@@ -127,7 +128,7 @@ function hostPanel(fleet, name, found) {
   const { cards, command } = fleet.hosts.get(name);
   const boxes = ["", ...cards.map((card) => card.name)].flatMap((card) =>
     fleet.findingsOf(name, card).map(([severity, code, text]) =>
-      element("div", { className: `finding ${severity}` }, element("b", {}, severity), ` ${card} `, element("code", {}, code), ` ${text}`)));
+      element("div", { className: `finding ${severity}` }, element("b", {}, severity), ` ${card} `, element("code", {}, code), " ", ...withCode(text))));
   const models = [...new Set(cards.map((card) => card.model))].map((model) => cards.filter((card) => card.model === model));
   const tables = (group) => models.flatMap((alike) => figureTable(fleet, alike, fleet.columns.filter((column) => column.group === group), found));
   const fold = (title, open, ...parts) => element("details", { open }, element("summary", {}, title), ...parts);
@@ -209,7 +210,7 @@ function browse(root, fleet) {
   addColumn(element("th", {}, "Serial"), text("serial"), textCell("serial"));
   if (distinct("model").length > 1) addColumn(element("th", {}, "Model"), text("model"), textCell("model"));
   const main = fleet.columns.filter((column) => column.main);
-  (main.length ? main : fleet.columns).slice(0, 6).forEach(addFigure);
+  (main.length ? main : fleet.columns.slice(0, 6)).forEach(addFigure);
 
   search.oninput = filters.state.onchange = filters.model.onchange = update;
   extra.onchange = () => {
