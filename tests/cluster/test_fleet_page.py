@@ -1,5 +1,6 @@
 """The fleet's page in a real browser, on a synthetic fleet."""
 
+import re
 import shlex
 import sys
 
@@ -9,9 +10,12 @@ from helpers import ROOT, check_page
 from gpuchar import load
 from gpuchar.analysis.noise import metric_name
 from gpuchar.cluster.gathering import report_fleet
+from gpuchar.publish.aliases import Aliases, alias
+from gpuchar.publish.site import publish
 from gpuchar.report.commands import for_suspects, on_page
 from gpuchar.store.folder import RunFolder
 from gpuchar.store.manifest import Node, read_manifest, write_manifest
+from gpuchar.suite.results import cell_names
 from gpuchar.units import show
 
 sys.path.insert(0, str(ROOT / "benchmarks"))
@@ -37,7 +41,8 @@ def fleet(tmp_path_factory):
     for host in HOSTS:
         manifest = read_manifest(path := folder.node(host).manifest)
         devices = tuple(d.model_copy(update={"serial": f"SN-{host}-{d.name}"}) for d in manifest.devices)
-        write_manifest(path, manifest.model_copy(update={"devices": devices}))
+        planned = tuple(f"{device.name}/{name}" for device in devices for name in cell_names(rows))
+        write_manifest(path, manifest.model_copy(update={"devices": devices, "cells": planned}))
     report_fleet(folder)
     return load(folder.path)
 
@@ -126,3 +131,14 @@ def test_the_commands_name_the_suspects_and_the_real_folder(page, fleet, monkeyp
     _, name, folder = shlex.split(page.inner_text("#host p code"))
     monkeypatch.chdir(fleet.path.parents[1])
     assert name == "report" and {device.host for device in load(folder).devices} == {"n1"}
+
+
+def test_a_published_fleet_is_searched_by_alias(chromium, fleet, tmp_path):
+    publish([fleet], tmp_path, Aliases(key := b"sixteen letters!", [fleet]))
+    [path] = tmp_path.glob("runs/*/index.html")
+    assert not re.search(r'SN-n|"n1\d?"|GPU-0000|path with spaces|/tmp/', path.read_text())
+    page = check_page(chromium, path, 1280)
+    [row] = listed(page, serial := alias(key, "serial", "SN-n1-gpu3"))
+    [stored] = fleet.rows(host="n1", device="gpu3", test="copy", type="int4", metric="bandwidth")["median"]
+    assert row[:4] == [alias(key, "host", "n1"), "gpu3", "pass", serial]
+    assert show(stored, "B/s").split()[0] in page.locator("#host .found").all_text_contents()

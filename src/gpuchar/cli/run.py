@@ -59,7 +59,8 @@ def main(arguments: list[str]) -> int:
 
     given, unknown = snakemake.get_argument_parser().parse_known_args(rest)
     if unknown:
-        raise GpucharError(f"Snakemake has no argument {unknown[0]}. Settings follow --config: --config preset=quick")
+        example = "Put settings after --config, as in --config preset=quick"
+        raise GpucharError(f"Snakemake has no argument {unknown[0]}. {example}")
     for target in given.targets or ():
         parts = Path(target).parts
         if len(parts) > 2 and parts[0] == str(RESULTS) and (name := parts[1]) != config.run:

@@ -64,7 +64,9 @@ class WorkflowRun:
 
     def say_plan(self, suites: list[str]) -> None:
         cells = Counter(cell.suite for cell in plan.plan(self.config, [""]) if cell.suite in suites)
-        listing = f"{count(cells.total(), 'cell')} a device ({', '.join(f'{name} {n}' for name, n in cells.items())})"
+        listing = (
+            f"{count(cells.total(), 'cell')} for each device ({', '.join(f'{name} {n}' for name, n in cells.items())})"
+        )
         say(f"Plan for {self.folder.path} ({self.config.preset}): {listing}", aside=True)
 
     def begin(self) -> None:
