@@ -38,4 +38,4 @@ def test_the_report_names_all_that_the_search_chose(run):
 def test_a_sinking_clock_does_not_count_as_uneven_memory(run):
     (sentence,) = evenness(run)
     deficit = float(re.search(r"none counts as slow.* the slowest is ([\d.]+)% below", sentence)[1])
-    assert deficit < 2 or "The GPU lowered its clock" in sentence
+    assert deficit < 2 or re.search("The GPU lowered its clock|vary too much", sentence)

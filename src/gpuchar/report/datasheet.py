@@ -68,7 +68,10 @@ def _expected(line: Headline, bounded: list[Any], scored: list[Any]) -> tuple[st
     unit, (strictest, side) = bounded[0].unit, (max, "least") if bounded[0].better == "higher" else (min, "most")
     bound = strictest(row.bound for row in bounded)
     if ranged := [row for row in bounded if not math.isnan(row.low)]:
-        return show_range(strictest(row.low for row in ranged), strictest(row.high for row in ranged), unit), bound
+        low, high = strictest(row.low for row in ranged), strictest(row.high for row in ranged)
+        text, edge = show_range(low, high, unit), low if side == "least" else high
+        is_in_margin = bool(min(bound, edge) <= line.value <= max(bound, edge)) and line.text != show(edge, unit)
+        return "about " * (" to " not in text) + text + f"; {show(bound, unit)} still passes" * is_in_margin, bound
     return f"at {side} {show(bound, unit)}", bound
 
 
@@ -90,7 +93,7 @@ def _with_thresholds(found: list[Entry], run: JudgedRun) -> Iterator[Entry]:
     bounded = set(map(row_key, run.measured[bounded_by_site(run.measured, run.verdict.policy)].itertuples()))
     for entry in found:
         keys = () if entry.line.unit == "B" else entry.line.rows
-        expected = "within your thresholds" if bounded.intersection(keys) else entry.expected
+        expected = "by your thresholds" if bounded.intersection(keys) else entry.expected
         if row := next((missed[key] for key in keys if key in missed), None):
             remark = f"misses threshold {row.number} with {show(row.median, row.unit)}"
             yield replace(entry, expected=expected, state="error", remark=remark)

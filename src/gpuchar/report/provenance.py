@@ -103,6 +103,5 @@ def provenance(run: Run) -> Iterator[Block]:
     yield _folded("The run: host, versions and settings", facts, "Run", run.name)
     if run.folder.config.exists():
         command = commands.on_page(*commands.again(run))
-        yield Markup("<p>To repeat this run: <code>{}</code><br><small>{}</small></p>").format(
-            command, commands.WHERE_TO_RUN
-        )
+        folder = commands.WHERE_TO_RUN * (" results/" in command)
+        yield Markup("<p>To repeat this run: <code>{}</code><br><small>{}</small></p>").format(command, folder)

@@ -14,8 +14,17 @@ from gpuchar.store.cells import Cell
 from gpuchar.units import display_unit, show_number, show_size
 
 WIDTH_IN, HEIGHT_IN = 4.6, 3.4
-PALETTE = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#555555"]  # Okabe and Ito's
-MARKERS = "osD^vPX"
+PALETTE = [
+    "#0072b2",
+    "#e69f00",
+    "#009e73",
+    "#cc79a7",
+    "#56b4e9",
+    "#d55e00",
+    "#555555",
+    "#a89c1c",
+]  # after Okabe and Ito
+MARKERS = "osD^vPX*"
 ALERT, INK = "#b3261e", "#222222"
 HEAT = "cividis"
 PEAK = "theoretical peak"

@@ -111,4 +111,5 @@ def modes_and_types(run: Run) -> Iterator[pd.DataFrame]:
             relative.groupby([rows[key], rows["metric"]]).median().unstack() for key in ("capture_mode", "element")
         ]
         table = pd.concat(tables)[STEPS].map(lambda ratio: f"{ratio - 1:+.1%}")
-        yield table.rename_axis(index="mode or type", columns=None).reset_index()
+        table.columns = [step.replace("_", " ") for step in STEPS]
+        yield table.rename_axis(index="mode or type").reset_index()

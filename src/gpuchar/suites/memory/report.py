@@ -108,13 +108,14 @@ def describe(run: Run) -> Iterator[str]:
 
 
 def _lowest(chunks: pd.DataFrame) -> str:
-    """The lowest point of the plots of these chunks."""
+    """The lowest point of the plots of these chunks, and why it does not count if it lies far below."""
     row = next(chunks.nlargest(1, "deficit").itertuples())
-    excuse = " The GPU lowered its clock in that test, and the same chunk is not slow with wider accesses."
-    return (
-        f"the slowest is {row.deficit:.1%} below the median (chunk {row.chunk}, {row.test}, {row.type})."
-        + excuse * bool(row.by_clock)
-    )
+    text = f"the slowest is {row.deficit:.1%} below the median (chunk {row.chunk}, {row.test}, {row.type})."
+    if row.slow or row.deficit <= SLOW_DEFICIT or row.test in SCATTERED:
+        return text
+    if row.by_clock:
+        return f"{text} The GPU lowered its clock in that test, and the same chunk is not slow with wider accesses."
+    return f"{text} The results of that test vary too much to call this chunk slow."
 
 
 def evenness(run: Run) -> Iterator[str]:

@@ -75,7 +75,7 @@ def routes_table(run: Run) -> Iterator[pd.DataFrame]:
 def small_copies(run: Run) -> Iterator[str]:
     for test in ("h2d", "d2h"):
         for line in best("", run, test=test, variant="4B", metric="latency", **PLAIN):
-            yield f"{DIRECTIONS[test]}, a copy of 4 bytes with pinned memory takes {line.text}."
+            yield f"From {DIRECTIONS[test].lower()}, a copy of 4 bytes with pinned memory takes {line.text}."
     for line in best("", run, test="latency", metric="latency"):
         yield f"In a kernel, one load from host memory takes {line.text}."
 
