@@ -7,9 +7,11 @@ import nbformat
 import pytest
 from helpers import DATA, ROOT, in_this_process, measure_cell
 from small_suites import SMALL, shorten
-from stored_runs import store_run
+from stored_runs import CARD, store_run
 
 from gpuchar.report.notebooks import execute, execute_to
+from gpuchar.report.pages import render
+from gpuchar.store.cells import Record
 from gpuchar.store.folder import RunFolder
 
 NOTEBOOKS = sorted(path.stem for path in ROOT.glob("notebooks/*.ipynb") if path.stem not in ("integrity", "collective"))
@@ -60,3 +62,14 @@ def test_a_notebook_shows_what_format_1_lacks(emulated, monkeypatch, tmp_path, s
     execute(suite, folder := store_run(tmp_path, records, card).folder)
     text = str(outputs_of(folder.notebook(suite)))
     assert [words for words in shown if words not in text] == []
+
+
+def test_without_a_gpu_a_suite_has_one_line_and_an_example(tmp_path):
+    cpu = CARD.model_copy(update={"name": "cpu", "backend": "cpu"})
+    folder = store_run(tmp_path, {"storm/bare/all/all": Record("skipped", "needs a GPU")}, cpu).folder
+    execute("storm", folder)
+    render("storm", folder)
+    (cell,) = nbformat.read(folder.notebook("storm"), 4).cells
+    assert "need a GPU" in cell.source and 'href="example-storm.html"' in folder.page("storm").read_text()
+    example = folder.page("example-storm").read_text()
+    assert "not measured on your machine" in example and "<img" in example and str(ROOT) not in example
