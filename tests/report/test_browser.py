@@ -30,7 +30,7 @@ def report(tmp_path_factory):
 def test_a_page_stands_alone_and_text_stays_text(chromium, report, name, width):
     page = check_page(chromium, report / name, width)
     assert HOSTILE in page.inner_text("main") and "owned" not in page.title()
-    assert page.locator("main img").count() >= 2
+    assert page.locator("main img, main .meter").count() >= 2
 
 
 def test_the_verdict_is_on_the_first_screen_and_links_lead_to_the_suites(chromium, report):

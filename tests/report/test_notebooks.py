@@ -9,6 +9,7 @@ from helpers import DATA, ROOT, in_this_process, measure_cell
 from small_suites import SMALL, shorten
 from stored_runs import CARD, store_run
 
+from gpuchar import GpucharError
 from gpuchar.report.notebooks import execute, execute_to
 from gpuchar.report.pages import render
 from gpuchar.store.cells import Record
@@ -73,3 +74,14 @@ def test_without_a_gpu_a_suite_has_one_line_and_an_example(tmp_path):
     assert "need a GPU" in cell.source and 'href="example-storm.html"' in folder.page("storm").read_text()
     example = folder.page("example-storm").read_text()
     assert "not measured on your machine" in example and "<img" in example and str(ROOT) not in example
+
+
+@pytest.mark.parametrize(("code", "error"), [("bytes(2**62)", MemoryError), ("import os; os._exit(9)", GpucharError)])
+def test_a_notebook_that_runs_out_of_memory_says_so(tmp_path, monkeypatch, code, error):
+    notebook = nbformat.read(ROOT / "notebooks" / "storm.ipynb", 4)
+    notebook.cells[2].source = code
+    (tmp_path / "notebooks").mkdir()
+    nbformat.write(notebook, tmp_path / "notebooks" / "hungry.ipynb")
+    monkeypatch.setattr("gpuchar.report.notebooks.WORKFLOW", tmp_path)
+    with pytest.raises(error):
+        execute_to(tmp_path / "out.ipynb", "hungry", {})

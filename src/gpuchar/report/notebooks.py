@@ -2,14 +2,18 @@
 
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import nbformat
 import papermill
 from jupyter_client.kernelspec import KernelSpec, KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
+from nbclient.exceptions import DeadKernelError
 from traitlets.config import Config
 
+from gpuchar.errors import GpucharError
 from gpuchar.paths import WORKFLOW, python_environment
 from gpuchar.registry import shipped
 from gpuchar.report.examples import needs_a_gpu, short_text
@@ -34,6 +38,18 @@ class _KernelManager(AsyncKernelManager):
         return _ThisPython()
 
 
+@contextmanager
+def _naming_lack_of_memory(name: str) -> Iterator[None]:
+    try:
+        yield
+    except DeadKernelError:
+        raise GpucharError(f"the notebook {name} was killed, most likely because it ran out of memory") from None
+    except papermill.PapermillExecutionError as error:
+        if error.ename.endswith("MemoryError"):
+            raise MemoryError from None
+        raise
+
+
 def execute(name: str, folder: RunFolder) -> None:
     """The executed notebook holds no path but "..", so it still runs after the run's folder has moved."""
     say(f"Rendering {name}")
@@ -50,7 +66,7 @@ def execute_to(target: Path, name: str, parameters: dict[str, object]) -> None:
     """The notebook of that name, in the target's folder."""
     target.parent.mkdir(exist_ok=True)
     # Notebooks that start together collide on TCP ports. A socket's path must be short, which TMPDIR need not be.
-    with tempfile.TemporaryDirectory(prefix="gpuchar-", dir="/tmp") as sockets:
+    with tempfile.TemporaryDirectory(prefix="gpuchar-", dir="/tmp") as sockets, _naming_lack_of_memory(name):
         notebook = papermill.execute_notebook(
             WORKFLOW / "notebooks" / f"{name}.ipynb",
             None,
