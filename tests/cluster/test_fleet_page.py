@@ -3,6 +3,7 @@
 import re
 import shlex
 import sys
+from types import SimpleNamespace
 
 import pytest
 from helpers import ROOT, check_page
@@ -10,6 +11,7 @@ from helpers import ROOT, check_page
 from gpuchar import load
 from gpuchar.analysis.noise import metric_name
 from gpuchar.cluster.gathering import report_fleet
+from gpuchar.findings import Finding
 from gpuchar.publish.aliases import Aliases, alias
 from gpuchar.publish.site import publish
 from gpuchar.report.commands import for_suspects, on_page
@@ -131,6 +133,14 @@ def test_the_commands_name_the_suspects_and_the_real_folder(page, fleet, monkeyp
     _, name, folder = shlex.split(page.inner_text("#host p code"))
     monkeypatch.chdir(fleet.path.parents[1])
     assert name == "report" and {device.host for device in load(folder).devices} == {"n1"}
+
+
+def test_a_retest_of_the_network_includes_healthy_partners(fleet):
+    slow = Finding("slow_network", "error", "", "", host="n2")
+    run = SimpleNamespace(**{name: getattr(fleet, name) for name in ("path", "name", "folder", "manifest", "devices")})
+    run.finding_list = [slow]
+    (purpose, retest), *_ = for_suspects(run, on_page).items()
+    assert "n[1,10-11] as healthy" in purpose and "'cluster.nodes=n[1-2,10-11]'" in retest
 
 
 def test_a_published_fleet_is_searched_by_alias(chromium, fleet, tmp_path):

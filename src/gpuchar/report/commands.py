@@ -12,13 +12,14 @@ from typing import TypeAlias
 
 from gpuchar.analysis.run import Run
 from gpuchar.hosts import host_list
-from gpuchar.verdict.fleet_rules import BAD_NODES, bad_hosts
+from gpuchar.verdict.fleet_rules import BAD_NODES, NETWORK, bad_hosts
 from gpuchar.verdict.runs import JudgedRun
 
 Word: TypeAlias = str | Path | tuple[str, Path]
 """The pair is one entry of --config: a key and a path."""
 
 WHERE_TO_RUN = "Run these commands in the folder that contains results/."
+PARTNERS = 3
 OF_A_CUT_OFF_JOB = ("incomplete_node", "failed_cell", "nothing_measured")
 
 
@@ -77,12 +78,15 @@ def for_suspects(fleet: JudgedRun, write: Callable[..., str]) -> dict[str, str]:
     if not lists or not (cluster.get("nodes") or cluster.get("partition")):
         return {}
     hosts = set[str]().union(*lists.values())
-    _, *retest = *again(fleet, "retest"), f"cluster.nodes={host_list(hosts)}"
+    healthy = [node.name for node in fleet.manifest.nodes if node.state == "measured" and node.name not in hosts]
+    partners = healthy[:PARTNERS] if any(f.counts and f.code in NETWORK for f in fleet.finding_list) else []
+    purpose = "To test these nodes again" + f", with {host_list(partners)} as healthy network partners" * bool(partners)
+    _, *retest = *again(fleet, "retest"), f"cluster.nodes={host_list([*hosts, *partners])}"
     # A few suspects cannot be judged against each other, so the rest of the fleet is their baseline.
-    if not fleet.folder.baseline.exists() and any(device.host not in hosts for device in fleet.devices):
+    if not fleet.folder.baseline.exists() and healthy:
         retest.append(("cluster.baseline", fleet.path))
     found = {
-        "To test these nodes again": write("run", "--profile", "slurm", *retest),
+        purpose: write("run", "--profile", "slurm", *retest),
         "To add that retest to this fleet": write(
             "merge", f"results/{_unused_name(fleet, 'retest')}", "--to", fleet.path
         ),
