@@ -1,0 +1,143 @@
+"""A fleet that is read in pieces gives the answers of one that is read whole."""
+
+import json
+import runpy
+import shutil
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from helpers import ROOT
+
+import gpuchar
+from gpuchar.analysis import columnar, summary
+from gpuchar.analysis import fleet as fleets
+from gpuchar.cli import main
+from gpuchar.cluster.gathering import aggregate_fleet, write_fleet_manifest
+from gpuchar.compare import matching, tally
+from gpuchar.compare.comparison import load_history
+from gpuchar.store.folder import RunFolder
+from gpuchar.store.manifest import read_manifest
+from gpuchar.verdict import runs
+
+BENCHMARK = runpy.run_path(str(ROOT / "benchmarks" / "synthetic_fleet.py"))
+REASON = 'it said "no",\nand hung'
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    """Four hosts. In `after` one card is slow, one has a failed cell, and each figure had three processes."""
+    rows = BENCHMARK["card_rows"]().query("test in ('read', 'copy', 'fma', 'stream')").reset_index(drop=True)
+    folder, model = tmp_path_factory.mktemp("fleets"), gpuchar.load(BENCHMARK["REFERENCE"]).manifest
+    for seed, name in enumerate(("before", "after")):
+        table = BENCHMARK["healthy_fleet"](rows, 32, seed).assign(cell_rows=0)
+        if name == "after":
+            table = table.assign(processes=3, process_spread=0.001 * (1 + table.index % 3))
+            is_slow = (table["host"] == "node0003") & (table["device"] == "gpu5") & (table["suite"] == "memory")
+            table.loc[is_slow, BENCHMARK["FIGURES"]] *= 0.8
+            table.loc[3 * len(rows), ["status", "reason"]] = "failed", REASON
+        fleet = RunFolder(folder / name)
+        BENCHMARK["write_fleet"](fleet, table, model)
+        write_fleet_manifest(fleet, read_manifest(fleet.fleet_plan))
+        aggregate_fleet(fleet)
+    return folder
+
+
+@pytest.fixture
+def make_large(monkeypatch):
+    def make():
+        monkeypatch.setattr(fleets, "LARGE_BYTES", 0)
+        monkeypatch.setattr(columnar, "PIECE_ROWS", 800)
+        monkeypatch.setattr(columnar, "BANDS", 2)
+        monkeypatch.setattr(summary, "BLOCK_BYTES", 2**16)
+        monkeypatch.setattr(matching, "SLICE_ROWS", 400)
+
+    return make
+
+
+def test_the_verdict_is_the_same(stored, make_large, tmp_path, capsys):
+    site = tmp_path / "site.yaml"
+    site.write_text("thresholds: [{test: read, mode: seq, type: int4, min_share: 90%}, {test: nothing, max: 1 s}]")
+    arguments = ["check", str(stored / "after"), "--thresholds", str(site), "--baseline", str(stored / "before")]
+
+    def answer():
+        assert main([*arguments, "--format", "json"]) == 1
+        return json.loads(capsys.readouterr().out)
+
+    whole = answer()
+    make_large()
+    run = gpuchar.load(stored / "after")
+    assert len(run.bands) > 1 and len(list(run.pieces())) > 1
+    assert answer() == whole
+    slow = {(f["host"], f["device"]) for f in whole["findings"] if f["code"] == "slow_card"}
+    assert slow == {("node0003", "gpu5")}
+
+
+def test_the_comparison_is_the_same(stored, make_large, monkeypatch):
+    def moved(step):
+        return step.figures[step.figures["verdict"].isin(["worse", "better"])].reset_index(drop=True)
+
+    whole = load_history([stored / "before", stored / "after"]).overall
+    make_large()
+    large = load_history([stored / "before", stored / "after"]).overall
+    assert large.tally == whole.tally and whole.tally["worse"] > 5 and len(large.figures) < len(whole.figures) / 4
+    pd.testing.assert_frame_equal(moved(large), moved(whole))
+    pd.testing.assert_frame_equal(large.one_sided, whole.one_sided)
+    assert large.newly_failed["reason"].tolist() == [REASON]
+    assert large.slower_families.to_dict("records") == whole.slower_families.to_dict("records") != []
+    monkeypatch.setattr(tally, "MOST_LISTED", 2)
+    capped = load_history([stored / "before", stored / "after"]).overall
+    assert capped.tally == whole.tally and capped.regressed and capped.unlisted > 0
+
+
+def test_parquet_alone_holds_the_whole_summary(stored, make_large, tmp_path):
+    whole = gpuchar.load(stored / "after")
+    expected, cells = whole.summary, whole.cells
+    make_large()
+    folder = RunFolder(shutil.copytree(stored / "after", tmp_path / "copy"))
+    gpuchar.load(folder.path).store_columnar()
+    folder.summary.unlink()
+    run = gpuchar.load(folder.path)
+    pd.testing.assert_frame_equal(run.summary, expected)
+    pd.testing.assert_frame_equal(run.cells, cells)
+    assert list(run.rows(host="node0004", test="fma").index) == list(whole.rows(host="node0004", test="fma").index)
+    folder.columnar_summary.write_bytes(folder.columnar_summary.read_bytes()[:-100])
+    with pytest.raises(gpuchar.GpucharError, match=r"summary\.parquet is damaged"):
+        gpuchar.load(folder.path).findings  # noqa: B018
+
+
+def test_an_edited_summary_is_not_hidden_by_its_parquet(stored, make_large, tmp_path):
+    make_large()
+    folder = RunFolder(shutil.copytree(stored / "before", tmp_path / "copy"))
+    gpuchar.load(folder.path).store_columnar()
+    assert not gpuchar.load(folder.path).damage
+    header, *lines = folder.summary.read_text().splitlines(keepends=True)
+    folder.summary.write_text("".join([header, *sorted(lines, key=lambda line: line.split(",")[2:])]))
+    assert not gpuchar.load(folder.path).damage
+    folder.summary.write_text("".join([header, *(line for line in lines if not line.startswith("node0002,gpu1,"))]))
+    assert "lacks rows" in gpuchar.load(folder.path).damage[0].message
+
+
+def test_a_reason_of_two_lines_may_end_a_block(stored, monkeypatch):
+    path = stored / "after" / "summary.csv"
+    monkeypatch.setattr(summary, "BLOCK_BYTES", path.read_bytes().index(b"it said") - len(summary.HEADER))
+    rows = pd.concat(summary.summary_blocks(path))
+    assert set(rows["reason"]) == {"", REASON} and len(rows) == len(summary.read_summary(path))
+
+
+def test_a_very_large_baseline_is_sampled(stored, make_large, monkeypatch):
+    make_large()
+    monkeypatch.setattr(runs, "BASELINE_CARDS", 16)
+    assert runs.baseline_rows(stored / "before", "--baseline")["host"].nunique() == 2
+
+
+def test_running_out_of_memory_is_exit_2(stored):
+    script = (
+        "import sys, numpy, gpuchar.cli, gpuchar.verdict.runs as runs\n"
+        "runs.judge = lambda *_: numpy.ones(2**50, 'u1')\n"
+        "sys.exit(gpuchar.cli.main())"
+    )
+    command = [sys.executable, "-c", script, "check", stored / "before"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 2 and done.stderr.startswith("gpuchar: error: out of memory.")
