@@ -54,6 +54,7 @@ def _nodes(cards: int, seed: int, slow: Sequence[int]) -> Iterator[tuple[str, li
     marked = rows.assign(host="\1", device="\2", **dict.fromkeys(FIGURES, "\3"))
     template = summary_text(marked).removeprefix(HEADER.decode()).replace("%", "%%").replace("\3", "%.8g")
     factors = np.where(noise.can_be_judged(rows), variation(rows, cards, seed), 1)
+    factors = np.fmin(factors, np.maximum(1, 1 / rows["share"].to_numpy()))  # no card beats its theoretical peak
     factors[np.ix_(slow, (rows["suite"] == "memory") & (rows["unit"] == "B/s"))] *= 1 - SLOWDOWN
     figures = rows[FIGURES].to_numpy()
     for first in range(0, cards, CARDS_PER_HOST):

@@ -96,9 +96,10 @@ def tell_nodes(fleet: JudgedRun) -> None:
             write_findings(fleet.folder.node(node.name).from_fleet, found)
 
 
-def report_fleet(fleet: RunFolder) -> None:
+def report_fleet(fleet: RunFolder) -> JudgedRun:
     write_fleet_manifest(fleet, read_manifest(fleet.fleet_plan))
     aggregate_fleet(fleet)
     with sharing_verdict(run := open_run(fleet.path)):
         tell_nodes(run)
         render_all(fleet)
+    return run

@@ -17,7 +17,7 @@ import pandas as pd
 from gpuchar.analysis import noise
 from gpuchar.analysis.fleet import Fleet
 from gpuchar.analysis.run import Run
-from gpuchar.analysis.summary import summary_text, write_summary
+from gpuchar.analysis.summary import read_compact_summary, summary_text, write_summary
 from gpuchar.config.model import Config
 from gpuchar.errors import GpucharError
 from gpuchar.findings import Finding, has_property
@@ -130,18 +130,19 @@ def open_run_or_reference(path: str | PathLike[str], summary_only: bool = False)
     return shipped[0] if shipped else open_run(path, summary_only)
 
 
-def _sampled_hosts(run: Run) -> list[str]:
-    hosts = defaultdict(list)
+def _good_rows(path: str | PathLike[str]) -> pd.DataFrame:
+    """Of a very large fleet, an even sample of each model's hosts."""
+    run, hosts = open_run_or_reference(path), defaultdict(list)
     for device in run.devices:
         hosts[device.model].append(device.host)
-    return [host for of in hosts.values() for host in [*dict.fromkeys(of)][:: math.ceil(len(of) / BASELINE_CARDS)]]
+    sample = [host for of in hosts.values() for host in [*dict.fromkeys(of)][:: math.ceil(len(of) / BASELINE_CARDS)]]
+    return run.rows(host=sample) if run.is_large else run.compact
 
 
 def baseline_rows(path: str | PathLike[str], given_in: str) -> pd.DataFrame:
-    """A good run's figures, without its hosts' names. Of a very large fleet, an even sample of its hosts."""
+    """A good run's figures, without its hosts' names. `path` is its folder, or a baseline.csv."""
     try:
-        run = open_run_or_reference(path)
-        rows = noise.judged(run.rows(host=_sampled_hosts(run)) if run.is_large else run.compact)
+        rows = noise.judged(read_compact_summary(Path(path)) if Path(path).is_file() else _good_rows(path))
     except (GpucharError, OSError) as error:
         raise GpucharError(f"{given_in}: {error}") from None
     if rows.empty:
