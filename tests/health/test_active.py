@@ -46,6 +46,11 @@ def test_a_slow_copy_counts_unless_another_job_may_share_the_link(neighbour, cod
     assert found == code and ("slow_link" if code else "share the link") in "".join(lines), lines
 
 
+def test_a_card_without_our_tensor_kernel_uses_the_library():
+    code, lines = active(planted={"only": "tensor"}, major=7)
+    assert code == 0 and "16-bit matrix product" in lines[-1], lines
+
+
 def test_wrong_data():
     code, lines = active(planted={"only": "h2d", "copies go astray": True})
     assert code == 1 and lines[0].startswith("SICK: gpu0: wrong_data. "), lines

@@ -1,7 +1,10 @@
 """Which Xids of the kernel's log count. The messages have the forms that users' reports of real faults show."""
 
+import gzip
+
 import pytest
 
+from gpuchar import GpucharError
 from gpuchar.health import kernel_log
 
 UPTIME_S, DAY_S = 200_000, 86_400
@@ -33,6 +36,10 @@ def judged(monkeypatch):
         ("[Mon Sep 14 04:48:45 2026] ", "error"),
         ("Sep 19 10:30:06 node1 kernel: ", "error"),
         ("2026-09-19T10:30:06+00:00 node1 kernel: [   99.123456] ", "note"),
+        ("<4>[   99.123456] ", "note"),
+        ("kern  :warn  : [   99.123456] ", "note"),
+        ("2026-09-19T10:30:06,123456+00:00 ", "error"),
+        ("[   99.123456] node1 kernel: ", "note"),
         ("", "error"),
     ],
 )
@@ -65,3 +72,10 @@ def test_a_users_text_inside_a_message_neither_accuses_nor_clears(judged, prefix
     crash = prefix + "a.out[7]: segfault at 0 in x kernel: "
     assert judged(crash + XID.format(79)) == []
     assert judged(XID.format(79), crash + "gpuchar: repaired", crash + LOADED) == ["gpu0 error"]
+    assert judged(XID.format(79), prefix + "Linux version 6[7]: segfault at 0") == ["gpu0 error"]
+
+
+def test_a_compressed_log_is_refused_rather_than_found_clean(tmp_path):
+    (log := tmp_path / "kern.log.gz").write_bytes(gzip.compress(XID.format(79).encode()))
+    with pytest.raises(GpucharError, match="is compressed"):
+        kernel_log.read_log(log)

@@ -4,6 +4,8 @@ import argparse
 import os
 import time
 import traceback
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -24,10 +26,14 @@ OUTPUT_S, ACTIVE_OUTPUT_S = 0.5, 2  # kept for judging and printing
 HUNG_AFTER_S = 10
 
 
-def _within(low: float, high: float, number: float) -> float:
-    if not low <= number <= high:
-        raise ValueError(f"{number:g} is not between {low:g} and {high:g}")
-    return number
+def _number(parse: Callable[[str], float], most: float) -> Callable[[str], float]:
+    def parsed(text: str) -> float:
+        with suppress(ValueError):
+            if 1 <= (number := parse(text)) <= most:
+                return number
+        raise ValueError(f'"{text}" is not a {"whole " * (parse is int)}number from 1 to {most:,}')
+
+    return option(parsed)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -37,20 +43,15 @@ def _parser() -> argparse.ArgumentParser:
     add("--active", action="store_true", help="also run short, verified tests on all idle GPUs")
     add(
         "--timeout",
-        type=option(lambda text: _within(1, LONGEST_TIMEOUT_S, parse_seconds(text))),
+        type=_number(parse_seconds, LONGEST_TIMEOUT_S),
         metavar="SECONDS",
         help=f"end within this time, even if the driver hangs ({TIMEOUT_S}, or {ACTIVE_TIMEOUT_S} with --active)",
     )
-    add(
-        "--expect-cards",
-        type=option(lambda text: int(_within(1, 4096, int(text)))),
-        metavar="N",
-        help="the number of GPUs that this node must have",
-    )
+    add("--expect-cards", type=_number(int, 4096), metavar="N", help="the number of GPUs that this node must have")
     add("--expect-model", metavar="TEXT", help="text that each GPU's name must contain, such as H100")
     add(
         "--power-limit",
-        type=option(lambda text: _within(1, 100_000, float(text.upper().removesuffix("W")))),
+        type=_number(lambda text: float(text.upper().removesuffix("W")), 100_000),
         metavar="WATTS",
         help="the power limit that your site has set on purpose",
     )

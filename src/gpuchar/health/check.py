@@ -190,7 +190,9 @@ class HealthCheck:
         """With a line for each figure that was judged."""
         self.workers.log(HOST, Step("judging"))
         snapshot, findings = self.snapshot, self._ranked(self._state_findings())
-        cells = Counter((host_name(), cell.device, record.status) for cell, record in snapshot.test_records.items())
+        cells = Counter[tuple[str, str, str]](
+            (host_name(), cell.device, record.status) for cell, record in snapshot.test_records.items()
+        )
         outcome = Outcome("health", self.started, snapshot.devices, findings, fail_on, cells)
         if not any(record.samples for record in snapshot.test_records.values()):
             return outcome, []

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpuchar.devices.host_link import plain_address
+from gpuchar.errors import GpucharError
 from gpuchar.findings import Finding, finding
 from gpuchar.units import count, show
 from gpuchar.verdict.state.driver import XID_MEANINGS, xid_finding
@@ -19,12 +20,20 @@ FELL_OFF_THE_BUS, RECOVERY_ACTION_CHANGED = 79, 154
 
 # What /dev/kmsg, syslog or dmesg put before a message. Only its very start is matched after that: users can get text of
 # their own into the middle of one, such as the name of a library that crashed.
-PREFIX = re.compile(r"\d+,\d+,(?P<us>\d+),[^;]*;|(?:[^\[]*? kernel: ?)?(?:\[ *(?:(?P<s>\d+\.\d+)|[^\]]*)\] )?")
+PREFIX = re.compile(
+    r"""\d+,\d+,(?P<us>\d+),[^;]*;                      # /dev/kmsg
+    | (?: <\d+> | kern\ +:\w+\ *:\  | \d{4}-\S+,\S+\    # dmesg --raw, --decode, --time-format iso
+        | [^\[]*?\ kernel:\ ? )?                        # syslog
+      (?: \[\ *(?:(?P<s>\d+\.\d+)|[^\]]*)\]\  (?:\S+\ kernel:\ )? )?""",
+    re.VERBOSE,
+)
 ADDRESS = r"(?P<address>[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})"
 XID = re.compile(rf"NVRM: Xid \((?:PCI:)?{ADDRESS}[^)]*\): (?P<xid>\d{{1,4}})")
 LOST = re.compile(rf"NVRM: (?:The NVIDIA )?GPU (?:at )?{ADDRESS}.*fallen off the bus")
 REPAIRED = re.compile(rf"gpuchar: repaired(?: +{ADDRESS}|\s*$)")
-DRIVER_LOADED, BOOTED = "NVRM: loading NVIDIA", "Linux version "
+DRIVER_LOADED = "NVRM: loading NVIDIA"
+BOOTED = re.compile(r"Linux version \d+\.\d")  # longer than the 15 characters of a process's name
+GZIP = b"\x1f\x8b"
 
 
 @dataclass(frozen=True)
@@ -55,14 +64,16 @@ def read_log(path: Path) -> str:
                 if not (part := log.read(READ_BYTES)):
                     break
                 text += part
-    return text.decode(errors="replace")
+    if text.startswith(GZIP):
+        raise GpucharError(f"--kernel-log: {path} is compressed; give a plain text file")
+    return text.decode("utf-8-sig", errors="replace")
 
 
 def logged_xids(log: str) -> list[Xid]:
     """Those since the last boot, and since an administrator last marked the GPU as repaired."""
     xids: dict[tuple[str, int], Xid] = {}
-    for line in log.splitlines():
-        if not (("NVRM: " in line or "gpuchar: " in line or BOOTED in line) and (prefix := PREFIX.match(line))):
+    for line in log.split("\n"):
+        if not (("NVRM: " in line or "gpuchar: " in line or "Linux " in line) and (prefix := PREFIX.match(line))):
             continue
         message = line[prefix.end() :]
         if found := XID.match(message) or LOST.match(message):
@@ -75,7 +86,7 @@ def logged_xids(log: str) -> list[Xid]:
                 xids[slot, number] = Xid(slot, number, age_s if age_s >= 0 else None)
         elif message.startswith(DRIVER_LOADED):
             xids = {key: replace(xid, before_driver=True) for key, xid in xids.items()}
-        elif message.startswith(BOOTED):
+        elif BOOTED.match(message):
             xids = {}
         elif found := REPAIRED.match(message):
             xids = {key: xid for key, xid in xids.items() if found["address"] and key[0] != slot_of(found["address"])}
