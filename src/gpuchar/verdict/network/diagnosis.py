@@ -148,8 +148,9 @@ class Pool:
         among = [result for result in self.pairs if result.purpose == "among" and hosts.issuperset(result.hosts)]
         fast = {h for r in among if len(names & r.figures.keys() - self.slow_in(r)) > len(names) / 2 for h in r.hosts}
         for switch, some in sorted(behind.items()):
-            fills_switch = switch and len(some) >= max(SMALLEST_SWITCH, SWITCH_SHARE * sizes[switch])
-            if fills_switch or len(some) >= max(CROWD, CROWD_FACTOR * background):
+            alike = sum(self.slow[host] == names for host in some)  # the others are slow in further figures
+            fills_switch = switch and alike >= SMALLEST_SWITCH and len(some) >= SWITCH_SHARE * sizes[switch]
+            if fills_switch or alike >= max(CROWD, CROWD_FACTOR * background):
                 yield Group(frozenset(some), names, switch)
                 hosts = hosts - some
         if inside := hosts & fast:
