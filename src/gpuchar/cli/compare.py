@@ -6,9 +6,11 @@ from gpuchar.cli import parser_for
 from gpuchar.cli.output import add_output_options, option, write_output
 from gpuchar.compare.comparison import DEFAULT_THRESHOLD, load_history
 from gpuchar.errors import EXIT_FINDING, GpucharError
-from gpuchar.report.compare_formats import FORMATS, as_table
+from gpuchar.report.card_history import Card, cards_in, chosen
+from gpuchar.report.compare_formats import FORMATS, Outcome, as_table
 from gpuchar.terminal import say
 from gpuchar.units import parse_share
+from gpuchar.verdict.runs import open_run_or_reference
 
 
 def _threshold(text: str) -> float:
@@ -22,15 +24,23 @@ def _check_report_folder(folder: Path) -> None:
         raise GpucharError(f"--report: {folder} holds another page, which would be lost; name a new folder")
 
 
+def _cards_of_fleet(folders: list[str]) -> list[Card]:
+    """A merged fleet holds earlier runs of its hosts, so it has a history by itself."""
+    is_one_fleet = len(folders) == 1 and (run := open_run_or_reference(folders[0])).manifest.nodes
+    return cards_in([run]) if is_one_fleet else []
+
+
 def main(arguments: list[str]) -> int:
     parser = parser_for("compare")
-    parser.add_argument("runs", metavar="RUN", nargs="+", help="two or more runs' folders, the earliest first")
+    parser.add_argument(
+        "runs", metavar="RUN", nargs="+", help="two or more runs' folders, the earliest first; or one merged fleet"
+    )
     parser.add_argument(
         "--threshold",
         type=option(_threshold),
         default=DEFAULT_THRESHOLD,
         metavar="SHARE",
-        help=f"the least loss of speed that is a regression ({DEFAULT_THRESHOLD:.0%}%)",
+        help=f"the smallest loss of speed that counts as a regression (default {DEFAULT_THRESHOLD:.0%}%)",
     )
     parser.add_argument(
         "--only",
@@ -39,20 +49,38 @@ def main(arguments: list[str]) -> int:
         metavar="CELLS",
         help="compare only this suite or these cells, such as launch or 'transfer/h2d/*'; may be repeated",
     )
-    parser.add_argument("--strict", action="store_true", help="a cell or card that vanished is a regression too")
-    parser.add_argument("--all", action="store_true", help="list every figure, and not only those that moved")
-    parser.add_argument("--report", type=Path, metavar="DIR", help="render a notebook and its page into this folder")
+    parser.add_argument(
+        "--strict",
+        action="store_true",
+        help="also fail if a cell or GPU is missing, or if the host is slower beside another GPU model",
+    )
+    parser.add_argument(
+        "--gpu",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="show the history of the GPUs with this UUID, serial or host; may be repeated",
+    )
+    parser.add_argument("--all", action="store_true", help="list every figure, and not only those that changed")
+    parser.add_argument("--report", type=Path, metavar="DIR", help="write a web page and its notebook to this folder")
     add_output_options(parser, FORMATS)
     options = parser.parse_intermixed_args(arguments)
     if options.report:
         _check_report_folder(options.report)
-    history = load_history(options.runs, options.threshold, options.only, options.strict)
-    text = FORMATS[options.format](history, options.all)
+    history = None
+    if not (cards := _cards_of_fleet(options.runs)):
+        history = load_history(options.runs, options.threshold, options.only, options.strict)
+        cards = cards_in(history.runs.values())
+    elif options.report:
+        raise GpucharError("--report needs two or more runs. A merged fleet's own report shows its GPUs' history")
+    cards = chosen(cards, options.gpu) if options.gpu else cards
+    outcome = Outcome(history, cards, cards if options.gpu or len(cards) == 1 else [], options.all)
+    text = FORMATS[options.format](outcome)
     if options.output:
         write_output(options.output, text)
-    say(as_table(history, options.all) if options.output else text)
-    if options.report:
+    say(as_table(outcome) if options.output else text)
+    if history and options.report:
         from gpuchar.report.compare_page import render  # only now, for its imports take seconds
 
-        say(f"Report: {render(history, options.report).resolve()}", aside=True)
-    return EXIT_FINDING if history.regressed else 0
+        say(f"Report: {render(history, options.report, options.gpu).resolve()}", aside=True)
+    return EXIT_FINDING if history and history.regressed else 0

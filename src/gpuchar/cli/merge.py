@@ -12,7 +12,7 @@ from gpuchar.report.pages import render_all
 from gpuchar.store.folder import RunFolder
 from gpuchar.terminal import say
 from gpuchar.units import count
-from gpuchar.verdict.runs import open_run
+from gpuchar.verdict.runs import open_run, sharing_verdict
 
 
 def _tell(merged: Merged, removed: list[str]) -> None:
@@ -49,8 +49,7 @@ def main(arguments: list[str]) -> int:
             return 0
         run = open_run(fleet.path)
         tell_nodes(run)
-        lines = last_lines(run)
-        del run  # the notebook reads the fleet again, in a process of its own
-        render_all(fleet)
-    say(lines)
+        with sharing_verdict(run):
+            render_all(fleet)
+    say(last_lines(run))
     return 0

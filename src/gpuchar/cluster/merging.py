@@ -29,7 +29,7 @@ from gpuchar.store.findings import read_findings, write_findings
 from gpuchar.store.folder import RunFolder
 from gpuchar.store.locks import locked
 from gpuchar.store.manifest import Manifest, Node, read_manifest, write_manifest
-from gpuchar.store.network import network_file
+from gpuchar.store.network import add_network
 from gpuchar.units import count, first_few
 
 OWN_KEYS = ("run", "cluster", "devices", "seed", "suites", "preset")  # which may differ with no effect on a figure
@@ -236,7 +236,7 @@ def _manifest(name: str, present: list[HostRun], nodes: Iterable[Node], earlier:
 
 def _adopt_files(fleet: RunFolder, sources: Sequence[Path]) -> None:
     """Those that the fleet is judged by. One that it has stays."""
-    for target in (fleet.baseline, fleet.thresholds, network_file(fleet)):
+    for target in (fleet.baseline, fleet.thresholds):
         source = next(filter(Path.exists, (path / target.name for path in sources)), None)
         if source and not target.exists():
             write_atomically(target, source.read_bytes())
@@ -285,7 +285,10 @@ def merge(paths: Sequence[Path], fleet: RunFolder, repair: bool, remove: Collect
     nodes = {name: node for name, node in listed.items() if node.state == "missing" and name not in remove}
     nodes |= {node.name: node for node in _nodes(runs, present, listed)}
     manifest = _manifest(fleet.path.resolve().name, present, nodes.values(), earlier)
-    _adopt_files(fleet, [*sorted(fleets, key=lambda path: fleets[path].started), _typical(present).folder.path])
+    oldest_first = sorted(fleets, key=lambda path: fleets[path].started)
+    _adopt_files(fleet, [*oldest_first, _typical(present).folder.path])
+    for path in oldest_first:
+        add_network(RunFolder(path), fleet)
     write_atomically(fleet.config, yaml.safe_dump(manifest.config, sort_keys=False, default_flow_style=None))
     aggregate_fleet(fleet, manifest)
     write_manifest(fleet.manifest, manifest)

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -248,7 +249,7 @@ def copy_run(run: JudgedRun, history: pd.DataFrame, path: Path, aliases: Aliases
     _copy_files(run, copy, aliases, [] if run.manifest.nodes else run.from_fleet, run.manifest.created)
     if run.manifest.nodes:
         _copy_nodes(run, copy, aliases, starts)
-        copy_network(run.folder, copy, lambda host: aliases.of("host", host), aliases.in_text)
+        copy_network(run.folder, copy, partial(aliases.of, "host"), aliases.in_text, partial(aliases.of, "uuid"))
         history.to_parquet(copy.card_history, compression="zstd")
     else:
         _copy_cells(run, copy, aliases, with_times=True)

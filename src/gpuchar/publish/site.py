@@ -28,7 +28,7 @@ from gpuchar.store.atomic import write_atomically
 from gpuchar.store.locks import locked
 from gpuchar.terminal import say
 from gpuchar.units import MIB, first_few, show
-from gpuchar.verdict.runs import JudgedRun, open_run
+from gpuchar.verdict.runs import JudgedRun, open_run, sharing_verdict
 from gpuchar.version import __version__
 
 OURS = '<meta name="generator" content="gpuchar">'
@@ -135,7 +135,8 @@ def _entry(copy: JudgedRun, history: pd.DataFrame, aliases: Aliases, run_id: str
 
 def _render(copy: JudgedRun, folder: Path) -> None:
     """Anew from the copy, for a plot's labels cannot be edited, and stored pages may be stale."""
-    render_all(copy.folder, data=f"data/summary.{'parquet' if copy.is_large else 'csv'}")
+    with sharing_verdict(copy):
+        render_all(copy.folder, data=f"data/summary.{'parquet' if copy.is_large else 'csv'}")
     for page in (copy.path / "report").iterdir():
         write_atomically(folder / page.name, page.read_text(encoding="utf-8").replace("<nav>", BACK_LINK, 1))
     shutil.copytree(copy.path / "notebooks", folder / "notebooks")

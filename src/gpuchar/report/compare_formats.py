@@ -3,7 +3,8 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
@@ -13,20 +14,50 @@ from gpuchar.analysis.noise import metric_name
 from gpuchar.compare.comparison import CARD, Comparison, History
 from gpuchar.compare.environment import differences
 from gpuchar.compare.selection import CELL
+from gpuchar.errors import GpucharError
 from gpuchar.report import junit
-from gpuchar.report.compare_sections import family_name, other_state, overview_rows, sections, sentence
+from gpuchar.report.card_history import Card, as_records, in_tables
+from gpuchar.report.compare_sections import (
+    CARDS_TITLE,
+    Text,
+    family_name,
+    other_state,
+    overview_rows,
+    sections,
+    sentence,
+)
 from gpuchar.terminal import printable, table_text
 
 MARKUP = re.compile(r"[\\`*\[\]<>|&~$@]|(?<![^\W_])_|_(?![^\W_])")  # an underscore within a word is plain
 GRAVEST_FIRST: tuple[junit.Outcome, ...] = ("failure", "skipped", "system-out", "")
 
 
-def as_table(history: History, everything: bool) -> str:
+@dataclass(frozen=True)
+class Outcome:
+    """What `gpuchar compare` prints. One merged fleet has the history of its cards, and no comparison."""
+
+    history: History | None
+    cards: Sequence[Card]
+    shown_cards: Sequence[Card]
+    """Those whose every run is listed."""
+    everything: bool
+
+    @property
+    def sentences(self) -> list[str]:
+        return list(map(sentence, self.history.deciding)) if self.history else []
+
+    @property
+    def sections(self) -> Iterable[tuple[str, list[Text]]]:
+        of_cards = [block for block in in_tables(self.cards, self.shown_cards, self.everything) if len(block)]
+        return sections(self.history, self.everything, of_cards) if self.history else [(CARDS_TITLE, of_cards)]
+
+
+def as_table(outcome: Outcome) -> str:
     parts = []
-    for title, blocks in sections(history, everything):
+    for title, blocks in outcome.sections:
         texts = (block if isinstance(block, str) else table_text(list(block), block.to_numpy()) for block in blocks)
         parts.append(f"{title.upper()}\n" + "\n\n".join(text.rstrip() for text in texts))
-    return printable("\n\n".join([*parts, "\n".join(map(sentence, history.deciding))]) + "\n")
+    return printable("\n\n".join([*parts, "\n".join(outcome.sentences)]).rstrip() + "\n")
 
 
 def _escaped(text: object) -> str:
@@ -38,9 +69,9 @@ def _markdown_table(table: pd.DataFrame) -> str:
     return "\n".join(f"| {' | '.join(map(_escaped, row))} |" for row in rows)
 
 
-def as_markdown(history: History, everything: bool) -> str:
-    parts = [f"**{_escaped(sentence(comparison))}**" for comparison in history.deciding]
-    for title, blocks in sections(history, everything):
+def as_markdown(outcome: Outcome) -> str:
+    parts = [f"**{_escaped(text)}**" for text in outcome.sentences]
+    for title, blocks in outcome.sections:
         parts += [f"## {title}", *(_escaped(b) if isinstance(b, str) else _markdown_table(b) for b in blocks)]
     return "\n\n".join(parts) + "\n"
 
@@ -50,6 +81,7 @@ def _comparison(comparison: Comparison) -> dict[str, Any]:
         "before": comparison.before,
         "after": comparison.after,
         "regression": comparison.regressed,
+        "host_counts": not comparison.excuses_host,
         "counts": comparison.tally,
         "figures": overview_rows(comparison).drop(columns="change").to_dict("records"),
         "families": comparison.families.to_dict("records"),
@@ -57,8 +89,8 @@ def _comparison(comparison: Comparison) -> dict[str, Any]:
     }
 
 
-def as_json(history: History, everything: bool) -> str:
-    document = {
+def _history(history: History) -> dict[str, Any]:
+    return {
         "regression": history.regressed,
         "threshold": history.threshold,
         "only": history.only,
@@ -67,16 +99,20 @@ def as_json(history: History, everything: bool) -> str:
         "environment": differences(history.runs),
         "comparisons": list(map(_comparison, history.steps)),
     }
+
+
+def as_json(outcome: Outcome) -> str:
+    document = (_history(outcome.history) if outcome.history else {}) | {"gpus": as_records(outcome.cards)}
     return json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
 
 
 def _cell_cases(comparison: Comparison) -> Iterator[junit.Case]:
     """One for each card's cell, with a line for each figure that is not the same."""
     lines: dict[tuple[str, ...], list[tuple[junit.Outcome, str]]] = defaultdict(list)
-    key = attrgetter(*CARD, *CELL)
+    key, excused = attrgetter(*CARD, *CELL), comparison.excuses_host
     for row in overview_rows(comparison).itertuples():
         text = f"{metric_name(row)}: {row.verdict}, ratio {row.ratio:.3f} ({row.ci_low:.3f} to {row.ci_high:.3f})"
-        outcome: junit.Outcome = "failure" if row.verdict == "worse" else "system-out"
+        outcome: junit.Outcome = "failure" if row.verdict == "worse" and not (row.by_host and excused) else "system-out"
         lines[key(row)] += [(outcome, text)] * (row.verdict != "same")
     for row in comparison.one_sided[comparison.one_sided["only_in"] == comparison.before].itertuples():
         outcome = "failure" if comparison.strict else "skipped"
@@ -90,18 +126,21 @@ def _cell_cases(comparison: Comparison) -> Iterator[junit.Case]:
 def _test_cases(comparison: Comparison) -> Iterator[junit.Case]:
     yield junit.Case((), "verdict", "failure" if comparison.regressed else "system-out", sentence(comparison))
     yield from _cell_cases(comparison)
-    for row in comparison.slower_families.itertuples():
+    slower = comparison.slower_families
+    for row in slower[~(slower["by_host"].astype(bool) & comparison.excuses_host)].itertuples():
         text = f"Median loss {1 - row.speed:.0%}"
         yield junit.Case((row.host, row.device), f"taken together, {family_name(row)}", "failure", text)
 
 
-def as_junit(history: History, everything: bool) -> str:
+def as_junit(outcome: Outcome) -> str:
     """A test suite for each comparison that sets the exit code."""
+    if not (history := outcome.history):
+        raise GpucharError("--format junit needs two or more runs to compare")
     steps = history.steps[len(history.against_first) - 1 :]
     return junit.document("gpuchar compare", ((f"{step.before} to {step.after}", _test_cases(step)) for step in steps))
 
 
-FORMATS: dict[str, Callable[[History, bool], str]] = {
+FORMATS: dict[str, Callable[[Outcome], str]] = {
     "table": as_table,
     "markdown": as_markdown,
     "json": as_json,

@@ -2,7 +2,7 @@
 
 import os
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from matplotlib.ticker import FuncFormatter
 from gpuchar.analysis.noise import metric_name
 from gpuchar.compare.comparison import History
 from gpuchar.compare.ratios import ALL_HOSTS
+from gpuchar.report import card_history
 from gpuchar.report import compare_sections as sections
 from gpuchar.report.display import Block, table_html
 from gpuchar.report.notebooks import execute_to
@@ -34,7 +35,7 @@ def verdict(history: History) -> Iterator[Block]:
     for comparison in history.deciding:
         kind = "error" if comparison.regressed else "pass"
         yield Markup('<p class="verdict {}">{}</p>').format(kind, sections.sentence(comparison))
-    yield f"A change counts if it is at least {100 * history.threshold:g}% and too large to be chance."
+    yield f"A change counts if it is at least {100 * history.threshold:g}% and is too large to be noise."
 
 
 def by_suite(history: History) -> Iterator[Figure]:
@@ -43,7 +44,9 @@ def by_suite(history: History) -> Iterator[Figure]:
         figure, axes = theme.panel(f"Change in speed: {suite}", "figures, in the order of the summary", "change", 3)
         place, change = np.arange(1, len(rows) + 1), rows["change"].to_numpy()
         band = -np.log1p(-rows["detectable"].clip(upper=0.999).to_numpy())
-        axes.stairs(band, np.arange(len(rows) + 1) + 0.5, baseline=-band, fill=True, color=BAND, label="may be chance")
+        axes.stairs(
+            band, np.arange(len(rows) + 1) + 0.5, baseline=-band, fill=True, color=BAND, label="within the noise"
+        )
         for name, (colour, marker) in LOOKS.items():
             if (chosen := (rows["verdict"] == name).to_numpy()).any():
                 size = 18 if len(rows) < CROWDED or name in ("better", "worse") else 5
@@ -62,12 +65,12 @@ def over_time(history: History) -> Iterator[Block]:
     """The figures that moved; if none did, each suite's steadiest."""
     if len(history.runs) < 3:
         return
-    yield Markup("<h2>How did it get there?</h2>")
+    yield Markup("<h2>How did the figures change from run to run?</h2>")
     yield from sections.over_time(history)
-    steadiest = history.overall.figures.sort_values("detectable", kind="stable").drop_duplicates("suite")
+    steadiest = sections.followed(history.overall).sort_values("detectable", kind="stable").drop_duplicates("suite")
     chosen = sections.moved(history, PLOTTED_FIGURES)
     chosen = steadiest[sections.FIGURE][:PLOTTED_FIGURES] if chosen.empty else chosen
-    steps = [chosen.merge(step.figures, how="left", on=sections.FIGURE) for step in history.against_first]
+    steps = [chosen.merge(sections.followed(step), how="left", on=sections.FIGURE) for step in history.against_first]
     names = [name[-24:] for name in history.runs]
     for i, row in enumerate(chosen.itertuples()):
         card = f", {ALL_HOSTS}" if row.host == ALL_HOSTS else f", {row.host} {row.device}"
@@ -76,7 +79,7 @@ def over_time(history: History) -> Iterator[Block]:
         points = pd.DataFrame([step.iloc[i] for step in steps], index=range(1, len(names)))
         axes.plot([0, *points.index], [1, *points["ratio"]], color=theme.INK, linewidth=0.8)
         axes.axhline(1, color=theme.INK, linestyle="--", linewidth=0.8)
-        for name, part in points.groupby("verdict"):
+        for name, part in points.groupby("verdict", observed=True):
             colour, marker = LOOKS[name]
             arms = [part["ratio"] - part["ci_low"], part["ci_high"] - part["ratio"]]
             axes.errorbar(part.index, part["ratio"], arms, fmt=marker, color=colour, label=name)
@@ -86,22 +89,27 @@ def over_time(history: History) -> Iterator[Block]:
         yield figure
 
 
+def of_cards(history: History, gpus: Sequence[str] = ()) -> Iterator[Block]:
+    cards = card_history.cards_in(history.runs.values())
+    yield from card_history.on_page(card_history.chosen(cards, gpus) if gpus else cards)
+
+
 def every_figure(history: History) -> Iterator[Block]:
     rows = sections.overview_rows(history.overall)
     if len(rows) > LISTED_FIGURES:
         yield f"These are the first {LISTED_FIGURES:,} of {len(rows):,} by verdict. The JSON has them all."
         rows = sections.worst_first(rows)[:LISTED_FIGURES]
-    for suite, part in rows.groupby("suite", sort=False):
+    for suite, part in rows.groupby("suite", sort=False, observed=True):
         table = table_html(sections.figure_table(part, history.overall))
         yield Markup("<details><summary>{} ({:,})</summary>{}</details>").format(suite, len(part), table)
 
 
-def render(history: History, folder: Path) -> Path:
+def render(history: History, folder: Path, gpus: Sequence[str] = ()) -> Path:
     """The notebook names its runs by relative paths, so it still runs where all have moved together."""
     notebook, page = folder / "compare.ipynb", folder / "index.html"
     folder.mkdir(parents=True, exist_ok=True)
     runs = [os.path.relpath(run.path.resolve(), folder.resolve()) for run in history.runs.values()]
     choices = {"threshold": history.threshold, "only": list(history.only), "strict": history.overall.strict}
-    execute_to(notebook, "compare", {"run_folders": runs} | choices)
+    execute_to(notebook, "compare", {"run_folders": runs, "gpus": list(gpus)} | choices)
     render_to(page, notebook, title="Comparison", run="comparison", devices=list(history.runs), links=[])
     return page

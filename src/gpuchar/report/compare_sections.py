@@ -1,8 +1,10 @@
 """A comparison in sentences and tables, which the terminal, Markdown and the notebook share."""
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 
 from gpuchar.analysis import noise
@@ -11,11 +13,17 @@ from gpuchar.compare.comparison import CARD, Comparison, History
 from gpuchar.compare.environment import differences
 from gpuchar.compare.ratios import ALL_HOSTS, VERDICTS
 from gpuchar.compare.selection import CELL
-from gpuchar.units import count, first_few, show, show_number
+from gpuchar.units import count, first_few, in_words, show, show_number
 
 Text: TypeAlias = str | pd.DataFrame
 FEW_FIGURES, SHOWN_ROWS = 80, 30
 FIGURE = [*CARD, "model", *noise.METRIC_COLUMNS, "method"]
+CARDS_TITLE = "Each GPU's history"
+SIDES = {
+    "GPU": "The GPU itself: its memory, caches and arithmetic",
+    "link": "Links: copies to and from the host, and between GPUs",
+    "host": "The host: launches and graphs, which depend on its CPU and the driver",
+}
 
 
 def _card(row: Any) -> str:
@@ -32,6 +40,40 @@ def family_name(row: Any) -> str:
 
 def other_state(status: str, reason: str) -> str:
     return f"{status}: {reason}" if status in ("failed", "skipped") else reason
+
+
+def _is_on_cpu(comparison: Comparison) -> bool:
+    return all(pair.card.backend == "cpu" for pair in comparison.pairs)
+
+
+def _by_side(rows: pd.DataFrame, history: History) -> list[tuple[str, pd.DataFrame]]:
+    """The rows under the titles of SIDES. The device cpu is its own host, so its figures are one group."""
+    if _is_on_cpu(history.overall):
+        return [("", rows)]
+    later = history.runs[history.overall.after]
+    links = later.rows(host=[device.host for device in later.devices[:1]], paced_by="link")
+    ours, theirs = (pd.MultiIndex.from_frame(table[["suite", "test"]].astype(str)) for table in (rows, links))
+    side = np.select([rows["by_host"].astype(bool), ours.isin(theirs)], ["host", "link"], "GPU")
+    return [(title, rows[side == name]) for name, title in SIDES.items() if (side == name).any()]
+
+
+def _on_the_host(comparison: Comparison) -> str:
+    """Says so where a loss is the host's, which a reader would otherwise blame on the GPU."""
+    figures = comparison.figures
+    slower = pd.concat([figures[figures["verdict"] == "worse"], comparison.slower_families])
+    by_host = slower[slower["by_host"].astype(bool)]
+    if by_host.empty or _is_on_cpu(comparison):
+        return ""
+    suites = in_words(by_host["suite"].astype(str).unique())
+    if len(by_host) == len(slower):
+        text = f" Only timings that depend on the host's CPU and the driver got slower ({suites})."
+    else:
+        text = f" Some of the slower timings depend on the host's CPU and the driver ({suites})."
+    if comparison.excuses_host:
+        return text + " They do not count here, because the GPU models differ; --strict counts them."
+    if not all(pair.is_same_card for pair in comparison.pairs):
+        return text + " The runs used different GPUs, so their hosts may differ too."
+    return text
 
 
 def _named(rows: pd.DataFrame, comparison: Comparison) -> pd.DataFrame:
@@ -70,14 +112,16 @@ def sentence(comparison: Comparison) -> str:
     tally = comparison.tally
     counts = ", ".join(f"{n:,} {verdict}" for verdict, n in tally.items() if n) or "none in common"
     lead = "Regression" if comparison.regressed else "No regression"
+    lead += " of the GPU" * (comparison.excuses_host and not comparison.regressed)
     text = f"{lead} from {comparison.before} to {comparison.after}. Figures: {counts}."
     slower = comparison.slower_families
     if suites := list(slower.loc[slower["cell"] == "", "suite"].unique()):
         text += f" Slower over many cells: {', '.join(suites)}."
     if cells := list(slower.loc[(slower["cell"] != "") & ~slower["suite"].isin(suites), "cell"].unique()):
         text += f" Slower over a whole cell: {first_few(cells)}."
+    text += _on_the_host(comparison)
     if failed := len(comparison.newly_failed):
-        text += f" Failed in {comparison.after} alone: {count(failed, 'cell')}."
+        text += f" Failed only in {comparison.after}: {count(failed, 'cell')}."
     if absent := int(comparison.vanished["status"].isin(["absent", "skipped"]).sum()):
         text += f" Not measured in {comparison.after}: {count(absent, 'cell')}."
     if suites := list(comparison.of_other_methods["suite"].unique()):
@@ -91,19 +135,34 @@ def _basis(history: History) -> Iterator[str]:
     if history.only:
         yield f"Only these cells are compared: {', '.join(history.only)}."
     ends = (history.overall.before, history.overall.after)
-    if measured := [name for name in ends if (history.runs[name].summary["processes"] > 1).any()]:
+    if measured := [name for name in ends if history.runs[name].has_repeats]:
         yield f"The spread between processes was measured in {' and '.join(measured)}."
 
 
-def by_suite(history: History) -> Iterator[Text]:
-    def span(shares: pd.Series) -> str:
-        return " to ".join(dict.fromkeys(f"{share:.0%}" for share in (shares.min(), shares.max())))
+def by_side(history: History) -> Iterator[Text]:
+    """What the GPU changed, apart from what its links and its host changed."""
 
+    def largest(rows: pd.DataFrame) -> str:
+        found = worst_first(rows)[:1].itertuples()
+        return "".join(f"{np.expm1(row.change):+.0%} in {metric_name(row)}" for row in found)
+
+    if len(sides := _by_side(history.overall.figures, history)) < 2:
+        return
+    table = []
+    for title, rows in sides:
+        worse, better = (rows[rows["verdict"] == verdict] for verdict in ("worse", "better"))
+        counts = {"Worse": f"{len(worse):,}", "Better": f"{len(better):,}"}
+        ends = {"Largest loss of speed": largest(worse), "Largest gain in speed": largest(better)}
+        table.append({"Speed is set by": title.partition(":")[0]} | counts | ends)
+    yield pd.DataFrame(table)
+
+
+def by_suite(history: History) -> Iterator[Text]:
     yield pd.DataFrame(
         {"Suite": suite}
-        | {verdict.capitalize(): f"{(rows['verdict'] == verdict).sum():,}" for verdict in VERDICTS}
-        | {"Least loss that shows": span(rows["detectable"])}
-        for suite, rows in history.overall.figures.groupby("suite", sort=False)
+        | {verdict.capitalize(): f"{int(row[verdict]):,}" for verdict in VERDICTS}
+        | {"Smallest detectable loss": " to ".join(dict.fromkeys(f"{row[end]:.0%}" for end in ("least", "most")))}
+        for suite, row in history.overall.by_suite.iterrows()
     )
     yield from _basis(history)
     for step in history.deciding:
@@ -115,31 +174,38 @@ def by_suite(history: History) -> Iterator[Text]:
             )
 
 
-def _from_each_suite(rows: pd.DataFrame) -> pd.DataFrame:
+def _from_each_suite(rows: pd.DataFrame, most: int) -> pd.DataFrame:
     """Or the hundreds of figures of one suite would crowd out the rest."""
     turn = rows.groupby(["suite", "verdict"], observed=True).cumcount() + len(rows) * (rows["verdict"] == "too noisy")
-    return rows[turn.rank(method="first") <= SHOWN_ROWS]
+    return rows[turn.rank(method="first") <= most]
 
 
-def _ratios(comparison: Comparison, rows: pd.DataFrame, everything: bool) -> Iterator[Text]:
+def _ratios(history: History, comparison: Comparison, rows: pd.DataFrame, everything: bool) -> Iterator[Text]:
     is_whole = everything or len(rows) <= FEW_FIGURES
-    shown = worst_first(rows) if is_whole else _from_each_suite(worst_first(rows[rows["verdict"] != "same"]))
-    if not shown.empty:
-        yield f"Each ratio is {comparison.after} over {comparison.before}; for a time, below 1 is faster."
-        yield figure_table(shown, comparison)
-    if len(shown) < len(rows):
-        yield f"{count(len(rows) - len(shown), 'figure')} left out: --all, the JSON and the notebook list each one."
+    listed = worst_first(rows if is_whole else rows[rows["verdict"] != "same"])
+    sides, shown = _by_side(listed, history) if len(listed) else [], 0
+    if sides:
+        yield f"Each ratio is {comparison.after} divided by {comparison.before}. For a time, below 1 is faster."
+    for title, part in sides:
+        part = part if is_whole else _from_each_suite(part, SHOWN_ROWS // len(sides))
+        shown += len(part)
+        yield from [f"{title}."] * bool(title and sides[1:])
+        yield figure_table(part, comparison)
+    if shown < len(rows):
+        yield f"{count(len(rows) - shown, 'figure')} left out: --all, the JSON and the notebook list each one."
+    if comparison.unlisted:
+        yield f"{count(comparison.unlisted, 'more figure')} of single GPUs changed, but are too many to list."
 
 
 def ratios(history: History, everything: bool = False) -> Iterator[Text]:
-    yield from _ratios(history.overall, overview_rows(history.overall), everything)
+    yield from _ratios(history, history.overall, overview_rows(history.overall), everything)
     for step in history.deciding[1:]:
-        yield from _ratios(step, step.figures[step.figures["verdict"] == "worse"], everything)
+        yield from _ratios(history, step, step.figures[step.figures["verdict"] == "worse"], everything)
 
 
 def environment(history: History) -> Iterator[Text]:
     if not (found := differences(history.runs)):
-        yield "Nothing that the runs record differs."
+        yield "The runs recorded no difference."
         return
     yield pd.DataFrame([(name, *values) for name, values in found.items()], columns=["", *history.runs])
 
@@ -164,16 +230,40 @@ def one_sided(history: History) -> Iterator[Text]:
     )
 
 
+def followed(step: Comparison) -> pd.DataFrame:
+    """A step's figures under the names that their cards had in its earlier run, so that a figure can be followed from
+    step to step when its card has moved or was replaced. Cards that share a partner keep their own names."""
+    alone = [pair for pair in step.pairs if len(pair.partners) == 1]
+    uses = Counter((pair.partners[0].host, pair.partners[0].name) for pair in alone)
+    names = [
+        (pair.card.host, pair.card.name, was.host, was.name, was.model)
+        for pair in alone
+        if uses[(was := pair.partners[0]).host, was.name] == 1
+    ]
+    figures = step.figures.astype(dict.fromkeys([*CARD, "model"], str))
+    new = figures[CARD].merge(pd.DataFrame(names, columns=[*CARD, 0, 1, 2], dtype=str), how="left", on=CARD)
+    new.index = figures.index
+    return figures.assign(**{name: new[i].fillna(figures[name]) for i, name in enumerate([*CARD, "model"])})
+
+
 def moved(history: History, most: int | None) -> pd.DataFrame:
     """The figures that were better or worse in any run, the largest change first."""
-    rows = pd.concat([step.figures[step.figures["verdict"].isin(["worse", "better"])] for step in history.steps])
-    return worst_first(rows.reset_index(drop=True)).drop_duplicates(FIGURE)[FIGURE][:most]
+    tables = [followed(step) for step in history.against_first]
+    if history.last_step is not history.overall:  # its earlier run is not the first
+        figures = history.overall.figures
+        keys = history.last_step.figures[[*FIGURE, "verdict", "change", "cards"]]
+        first_names = figures[FIGURE].join(tables[-1][FIGURE[:3]], rsuffix="_first")
+        tables.append(keys.merge(first_names, how="left", on=FIGURE))
+        for name in FIGURE[:3]:
+            tables[-1][name] = tables[-1][f"{name}_first"].fillna(tables[-1][name].astype(str))
+    rows = pd.concat([table[table["verdict"].isin(["worse", "better"])] for table in tables], ignore_index=True)
+    return worst_first(rows).drop_duplicates(FIGURE)[FIGURE][:most]
 
 
 def over_time(history: History, everything: bool = False) -> Iterator[Text]:
     first, *_ = history.runs
     tallies = [{}, *(step.tally for step in history.against_first)]
-    yield f"Each run is set against {first}."
+    yield f"Each run is compared with {first}."
     yield pd.DataFrame(
         {"Run": name, "Started": run.manifest.created[:16].replace("T", " ")}
         | {verdict.capitalize(): f"{tally[verdict]:,}" if tally else "" for verdict in VERDICTS}
@@ -183,7 +273,7 @@ def over_time(history: History, everything: bool = False) -> Iterator[Text]:
     shown = figures[: None if everything else SHOWN_ROWS]
     columns = [_named(shown, history.overall)]
     for step in history.against_first:
-        rows = shown.merge(step.figures, how="left", on=FIGURE).itertuples()
+        rows = shown.merge(followed(step), how="left", on=FIGURE).itertuples()
         texts = ["" if pd.isna(r.ratio) else f"{_ratio(r.ratio)} {r.verdict}".removesuffix(" same") for r in rows]
         columns.append(pd.DataFrame({step.after: texts}))
     yield pd.concat(columns, axis=1)
@@ -191,13 +281,15 @@ def over_time(history: History, everything: bool = False) -> Iterator[Text]:
         yield f"{count(len(figures) - len(shown), 'more figure')} moved: --all and the JSON list each one."
 
 
-def sections(history: History, everything: bool) -> Iterator[tuple[str, list[Text]]]:
-    parts: dict[str, Callable[[], Iterator[Text]]] = {
+def sections(history: History, everything: bool, of_cards: Iterable[Text] = ()) -> Iterator[tuple[str, list[Text]]]:
+    parts: dict[str, Callable[[], Iterable[Text]]] = {
         "History": lambda: over_time(history, everything) if len(history.runs) > 2 else iter(()),
         "What differs in the environment": lambda: environment(history),
         "Cells that only one run has": lambda: one_sided(history),
         "Ratios": lambda: ratios(history, everything),
         "By suite": lambda: by_suite(history),
+        "GPU, links and host": lambda: by_side(history),
+        CARDS_TITLE: lambda: of_cards,
     }
     for title, part in parts.items():
         if blocks := [block for block in part() if len(block)]:
