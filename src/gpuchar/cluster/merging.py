@@ -32,7 +32,7 @@ from gpuchar.store.manifest import Manifest, Node, read_manifest, write_manifest
 from gpuchar.store.network import add_network
 from gpuchar.units import count, first_few
 
-OWN_KEYS = ("run", "cluster", "devices", "seed", "suites", "preset")  # which may differ with no effect on a figure
+OWN_KEYS = ("cluster", "health")  # sections of the config that change no figure
 Hosts = dict[str, list[HostRun]]
 """Each host's runs, oldest first."""
 
