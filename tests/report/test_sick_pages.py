@@ -7,6 +7,7 @@ import pytest
 from stored_runs import CARD, READ, record_of, store_run
 
 from gpuchar import load
+from gpuchar.findings import Finding
 from gpuchar.registry import shipped
 from gpuchar.report import suite_page
 from gpuchar.report.datasheet import entries
@@ -14,6 +15,7 @@ from gpuchar.report.headlines import headlines
 from gpuchar.report.provenance import not_measured
 from gpuchar.store.cells import Record, Sample
 from gpuchar.store.figures import Figure
+from gpuchar.store.findings import write_findings
 from gpuchar.suites.graph.report import chain_table, describe
 from gpuchar.suites.launch.report import what_they_add
 from gpuchar.units import count
@@ -110,3 +112,11 @@ def test_a_missed_threshold_shows_on_its_figure_and_on_its_suites_page(tmp_path)
     assert [(entry.state, entry.remark) for entry in entries(run)] == [("error", "misses threshold 1 with 3,000 GB/s")]
     assert "threshold" in [found.code for found in suite_page.findings(run.of_suite("memory"))]
     assert "threshold" not in [found.code for found in suite_page.findings(run.of_suite("launch"))]
+
+
+def test_what_a_fleet_found_about_a_node_leads_the_page_of_that_suite(tmp_path):
+    run = store_run(tmp_path, {READ: record_of(3e12), "launch/batch/host/all": record_of(3e-6, "s")})
+    slow = Finding("slow_card", "error", "It is slow in memory read seq int4 tuned bandwidth.", "", "node1", "gpu0")
+    write_findings(run.folder.from_fleet, [slow])
+    assert slow in suite_page.findings(run.of_suite("memory"))
+    assert slow not in suite_page.findings(run.of_suite("launch"))

@@ -1,9 +1,11 @@
 """A run without a GPU has a short page for each suite that needs one, with a link to that page of a real GPU."""
 
+import csv
+
 from gpuchar.paths import WORKFLOW
 from gpuchar.registry import shipped
 from gpuchar.store.folder import RunFolder
-from gpuchar.store.manifest import Manifest, read_manifest
+from gpuchar.store.manifest import Manifest
 
 REFERENCE = RunFolder(WORKFLOW / "results" / "reference-h100")
 
@@ -19,7 +21,11 @@ def needs_a_gpu(manifest: Manifest, suite: str) -> bool:
 
 
 def has_example(suite: str) -> bool:
-    return REFERENCE.summary.exists() and any(c.suite == suite for c in read_manifest(REFERENCE.manifest).planned())
+    """Whether the reference run has figures of this suite."""
+    if not REFERENCE.summary.exists():
+        return False
+    with REFERENCE.summary.open(newline="", encoding="utf-8") as file:
+        return any((row["suite"], row["status"]) == (suite, "ok") for row in csv.DictReader(file))
 
 
 def example_page(suite: str) -> str:

@@ -38,7 +38,7 @@ def title(run: Run) -> Iterator[Block]:
     facts = [
         "the host's own CPU and memory; no GPU was measured" if first and first.backend == "cpu" else "",
         run.manifest.host.get("name"),
-        first and first.driver and f"driver {first.driver}",
+        f"driver {first.driver}" if first and first.driver else "",
         run.manifest.created[:10],
     ]
     yield Markup("<h1>{} <small>{}</small></h1>").format(name, " · ".join(filter(None, facts)))

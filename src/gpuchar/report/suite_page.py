@@ -7,55 +7,55 @@ from dataclasses import replace
 
 import pandas as pd
 
-from gpuchar.findings import Finding
+from gpuchar.findings import Finding, has_property
 from gpuchar.registry import part_of
 from gpuchar.report.display import Block, anchor, finding_box, reasons
 from gpuchar.report.headlines import headlines
 from gpuchar.report.pages import PARTS
 from gpuchar.report.provenance import not_measured, provenance
+from gpuchar.suite import ALL
 from gpuchar.suite.results import row_key
 from gpuchar.units import count, show, show_range
-from gpuchar.verdict.policy import Policy
+from gpuchar.verdict.judgement import judge
 from gpuchar.verdict.runs import JudgedRun
 
 
 def _named_suites(finding: Finding, run: JudgedRun) -> set[str]:
     """Those whose cells or figures its text names, or that own its code."""
-    tests = {(cell.suite, cell.test) for cell in run.manifest.planned()}
+    starts = {(cell.suite, "" if cell.test == ALL else cell.test) for cell in run.manifest.planned()}
     return {
         suite
-        for suite, test in tests
+        for suite, test in starts
         if re.search(rf"(?<![\w/]){re.escape(suite)}(/| {re.escape(test)}\b)", finding.message)
         or finding.code in getattr(part_of(suite, "report"), "FINDINGS", ())
     }
 
 
-def _missed_thresholds(run: JudgedRun) -> list[Finding]:
-    """Thresholds are applied to the whole run, because one may choose figures of several suites."""
-    if not run.folder.thresholds.exists():
+def _from_outside(run: JudgedRun) -> list[Finding]:
+    """What only the whole run's verdict has: missed thresholds, and what its fleet found about a node."""
+    folder = run.folder
+    if not (folder.thresholds.exists() or folder.from_fleet.exists() or run.path.resolve().parent.name == "nodes"):
         return []
-    missed = [found for found in run.verdict.findings if found.code == "threshold"]
-    return [found for found in missed if re.search(rf"[:,] {re.escape(str(run.only_suite))} ", found.message)]
+    outside = (f for f in run.verdict.findings if f.code == "threshold" or has_property(f, "of_fleet"))
+    return [found for found in outside if found.severity != "note" and run.only_suite in _named_suites(found, run)]
 
 
 def findings(run: JudgedRun) -> list[Finding]:
     """The errors and warnings that this suite's cells give, and that the verdict on the whole run confirms.
 
-    A suite alone is judged much faster than the whole run, which a healthy suite's page therefore never judges. The
-    findings of findings.csv and of a fleet come with every suite, and are left out if they name only other suites.
+    A suite alone is judged much faster than the whole run, which a healthy suite's page therefore need not judge.
+    The findings of findings.csv come with every suite, and are left out if they name only other suites.
     """
     suspected = [
         found
-        for found in run.judged_by(Policy()).findings
+        for found in judge(run).findings
         if found.severity != "note"
         and found.code != "nothing_measured"
         and run.only_suite in (_named_suites(found, run) or [run.only_suite])
     ]
     whole = {(f.code, f.severity, f.device): f for f in run.verdict.findings} if suspected else {}
-    confirmed = [
-        replace(f, waived=same.waived) for f in suspected if (same := whole.get((f.code, f.severity, f.device)))
-    ]
-    return confirmed + _missed_thresholds(run)
+    own = [replace(f, waived=same.waived) for f in suspected if (same := whole.get((f.code, f.severity, f.device)))]
+    return own + [f for f in _from_outside(run) if (f.code, f.device) not in {(g.code, g.device) for g in own}]
 
 
 def opening(run: JudgedRun) -> Iterator[Block]:
