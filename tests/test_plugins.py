@@ -197,7 +197,7 @@ for words in (["report"], ["check"], ["compare", run], ["export"], ["publish", "
     result = command("reading", cwd=tmp_path, env={"PYTHONPATH": str(tmp_path / "site-packages")})
     assert result.returncode == 0 and not (tmp_path / "executed").exists(), result.stdout
     page = check_page(chromium, saxpy / "report" / "saxpy.html", 390)
-    assert re.search(r"At 0.167 operations a byte, .* is bound by memory .* It reaches 9\d%", page.inner_text("body"))
+    assert re.search(r"At 0.167 operations per byte, .* is bound by memory .* It reaches 9\d%", page.inner_text("body"))
     assert page.locator("img[alt*=roofline]").count() == 1 and page.title().startswith("SAXPY")
     assert list((tmp_path / "site").rglob("saxpy.html"))
 
