@@ -194,3 +194,13 @@ def test_the_search_finds_the_fastest_shape_and_ends_in_time(emulated, monkeypat
         candidates = [shapes.Candidate(shape, None) for shape in grid]
         assert shapes.fastest(None, candidates, shapes.SHAPE_ROUNDS, 1).shape == best
         assert spent[0] < 5
+
+
+@pytest.mark.parametrize(("rates", "chosen"), [((100, 105, 98), 0), ((100, 105, 150), 2)])
+def test_the_librarys_first_algorithm_stays_unless_another_is_clearly_faster(emulated, monkeypatch, rates, chosen):
+    from gpuchar.suites.compute import gemm, shapes
+
+    monkeypatch.setattr(shapes, "rate_of", lambda bench, candidate, seconds, usual_rate: rates[candidate.multiply])
+    algorithms = [shapes.Candidate(None, number) for number in range(3)]
+    products = SimpleNamespace(_bench=None, usual_rate=1, candidates=lambda shape, most: algorithms)
+    assert gemm.Products.best_algorithm(products, None) is algorithms[chosen]

@@ -46,7 +46,8 @@ class Products:
         return [Candidate(shape, multiply) for multiply in self.matrices.products(shape, most)]
 
     def best_algorithm(self, shape: Shape) -> Candidate:
-        best = shapes.fastest(self._bench, self.candidates(shape, ALGORITHMS), shapes.ALGORITHM_ROUNDS, self.usual_rate)
+        algorithms, rounds = self.candidates(shape, ALGORITHMS), shapes.ALGORITHM_ROUNDS
+        best = shapes.fastest(self._bench, algorithms, rounds, self.usual_rate, shapes.ALGORITHM_HEAD_START)
         self.usual_rate = shapes.rate_of(self._bench, best, 0, 0)
         return best
 

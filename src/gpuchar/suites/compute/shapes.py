@@ -15,7 +15,10 @@ ALIGNMENT = 16  # fp8 and int8 need it of each side
 SHAPE_ROUNDS = ((None, 0.012), (16, 0.05), (5, 0.4))
 ALGORITHM_ROUNDS = ((None, 0.01), (3, 0.06))
 TURNS = 2  # forwards and then backwards, so that a drift of the clock favours none
-MOST_SEARCH_S = 4.5
+MOST_SEARCH_S = 4.4
+# A short timing cannot tell how much power an algorithm draws: on an H100, two winners of it were 5% apart when
+# sustained. So the library's first suggestion stays, unless another is clearly faster.
+ALGORITHM_HEAD_START = 1.1
 
 
 class Candidate(NamedTuple):
@@ -42,9 +45,13 @@ def rate_of(bench: Bench, candidate: Candidate, seconds: float, usual_rate: floa
 
 
 def fastest(
-    bench: Bench, candidates: Sequence[Candidate], rounds: Sequence[tuple[int | None, float]], usual_rate: float
+    bench: Bench,
+    candidates: Sequence[Candidate],
+    rounds: Sequence[tuple[int | None, float]],
+    usual_rate: float,
+    head_start: float = 1,
 ) -> Candidate:
-    """When time runs out, the best so far."""
+    """The first candidate's rate counts `head_start` times. When time runs out, the result is the best so far."""
     deadline, ranked = time.monotonic() + MOST_SEARCH_S, list(candidates)
     for most, seconds in rounds:
         ranked = ranked[:most]
@@ -53,7 +60,7 @@ def fastest(
             for place in range(len(ranked))[:: -1 if turn % 2 else 1]:
                 if len(ranked) > 1 and time.monotonic() < deadline:
                     rate = rate_of(bench, ranked[place], seconds / (TURNS if most else 1), usual_rate)
-                    rates.setdefault(place, []).append(rate)
+                    rates.setdefault(place, []).append(rate * (head_start if ranked[place] is candidates[0] else 1))
         means = {place: sum(found) / len(found) for place, found in rates.items()}
         ranked = [ranked[place] for place in sorted(range(len(ranked)), key=lambda place: -means.get(place, 0))]
     return ranked[0]
