@@ -148,7 +148,7 @@ class Card:
 
     def limited_to(self, limit_w: float) -> "Card":
         """Each cell that drew more is held by the limit, and its clock falls with the square root of the power."""
-        card = self.described(power_limit_w=limit_w)
+        card = self.described(power_limit_w=limit_w).reading(power_limit_w=limit_w)
         for point, record in self.records.items():
             drawn_w = (
                 (self.device.power_limit_w or 0)

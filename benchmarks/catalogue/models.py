@@ -79,7 +79,8 @@ class MadeUp:
         model = replace(model_named(self.name), **self.rated)
         memory_bytes, clock_hz = int(1e9 * (model.memory_gb or 0)), 1e6 * (model.boost_clock_mhz or 0)
         card = card.changed("memory/*", partial(with_facts, working_set_bytes=int(0.93 * memory_bytes)))
-        card = card.reading(clock_hz=clock_hz, default_power_limit_w=model.power_w, power_w=None)
+        limits = dict.fromkeys(("power_limit_w", "default_power_limit_w"), model.power_w)
+        card = card.reading(clock_hz=clock_hz, power_w=None, **limits)
         return card.reading("compute/gemm/*", throttle_reasons=POWER_LIMIT).described(
             model=self.name,
             backend="hip" if self.architecture.startswith("gfx") else "cuda",
@@ -89,8 +90,9 @@ class MadeUp:
             memory_bytes=memory_bytes,
             free_bytes=memory_bytes,
             peak_bandwidth=1e9 * (model.memory_bandwidth_gb_s or 0),
-            power_limit_w=model.power_w,
+            application_clock_hz=clock_hz,
             pcie_generation=model.pcie_generation,
+            **limits,
         )
 
     def _with_memory(self, card: Card) -> Card:
