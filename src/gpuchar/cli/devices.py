@@ -22,7 +22,7 @@ def print_devices(devices: Sequence[Device]) -> None:
 
 def main(arguments: list[str]) -> int:
     parser = parser_for("devices")
-    parser.add_argument("--json", action="store_true", help="print JSON, with the fields of a run's manifest (bytes, Hz, B/s)")
+    parser.add_argument("--json", action="store_true", help="print JSON, with the fields of a run's manifest")
     options = parser.parse_args(arguments)
     devices, _ = discover(["auto"])
     if options.json:
