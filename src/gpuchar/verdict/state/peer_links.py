@@ -52,7 +52,7 @@ def _nvlinks_down(run: Observed, history: History) -> Iterator[Finding]:
 
 def _nvlink_errors(history: History) -> Iterator[Finding]:
     if severe := growth(history, "nvlink_severe_errors"):
-        yield finding("nvlink_errors", count=count(severe, "new error"), detail="of a kind that a healthy link never has")
+        yield finding("nvlink_errors", count=count(severe, "new error"), detail="of kinds that a healthy link never has")
     elif (rate := max(series(history, "nvlink_error_rate"), default=0)) > ERROR_RATE:
         yield finding("nvlink_errors-rate", rate=rate, allowed=ERROR_RATE)
     elif growth(history, "nvlink_errors"):
@@ -69,7 +69,7 @@ def _fabric_problems(history: History) -> Iterator[tuple[str, str]]:
     states, summaries = series(history, "fabric_state"), series(history, "fabric_health")
     masks = set(map(int, series(history, "fabric_health_mask")))
     if FABRIC_NOT_STARTED in states:
-        yield "fabric", "the card has not started to join it"
+        yield "fabric", "the card has not begun to join it"
     if status := most(history, "fabric_status"):
         yield "fabric", f"the card failed to join it, with NVML's error {status}"
     for shift, words in FABRIC_FLAGS.items():
