@@ -6,7 +6,8 @@ The history is one table, with a row for each card, run and quantity. `drift.py`
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import islice
+from itertools import groupby, islice
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import compute, csv
 
-from gpuchar.analysis import noise
+from gpuchar.analysis import noise, tables
 from gpuchar.analysis.run import Run
 from gpuchar.analysis.summary import NUMBER_COLUMNS, TEXT_COLUMNS
 from gpuchar.devices.models import expectations
@@ -89,14 +90,18 @@ def _visits(hosts: Hosts) -> tuple[pd.DataFrame, pd.DataFrame]:
     )
 
 
-def _figures(rows: pd.DataFrame, name: str, bare_metal: Sequence[str]) -> pd.DataFrame:
-    rows = noise.judged(rows)
-    fit = sum((rows[column] == value for column, value in FIGURES[name].prefers.items()), pd.Series(0, rows.index))
-    rows = rows.loc[fit.sort_values(ascending=False, kind="stable").index].drop_duplicates(["host", "device"])
+def _chosen(rows: pd.DataFrame, name: str) -> pd.DataFrame:
+    """One row for each card."""
+    misses = np.zeros(len(rows))
+    for column, value in FIGURES[name].prefers.items():
+        misses += (rows[column] != value).to_numpy()
+    return rows.take(np.argsort(misses, kind="stable")).drop_duplicates(["host", "device"]).assign(name=name)
+
+
+def _figures(rows: pd.DataFrame, bare_metal: Sequence[str]) -> pd.DataFrame:
     rows = rows.astype(dict.fromkeys(TEXT_COLUMNS, str))
     between_runs = np.hypot(noise.process_spread(rows), noise.THROTTLED * slowed_by_clock(rows))
-    return rows[["host", "device", "unit"]].assign(
-        name=name,
+    return rows[["host", "device", "name", "unit"]].assign(
         value=[float(f"{median:.8g}") for median in rows["median"]],  # as summary.csv has it
         measured_as=rows["mode"].str.cat([rows["type"], rows["variant"], rows["method"].astype(str)], sep=" "),
         by_host=rows["paced_by"].isin(["link", "host"]),
@@ -105,13 +110,22 @@ def _figures(rows: pd.DataFrame, name: str, bare_metal: Sequence[str]) -> pd.Dat
     )
 
 
+def _by_suite() -> Iterator[dict[str, list[str]]]:
+    """A choice of rows for each suite that includes its figures. A large fleet is read once for each."""
+    for _, group in groupby((figure.needs for figure in FIGURES.values()), itemgetter("suite")):
+        needs = list(group)
+        yield {column: [each[column] for each in needs] for column in needs[0] if all(column in each for each in needs)}
+
+
 def _history(hosts: Hosts, rows_of: Callable[..., pd.DataFrame]) -> pd.DataFrame:
     """`rows_of` gives the summary's rows that have certain values."""
     visits, counters = _visits(hosts)
     bare_metal = [key for key, (_, of) in hosts.items() if all(d.in_virtual_machine is False for d in of.devices)]
-    found = ((name, rows_of(**figure.needs).reset_index(drop=True)) for name, figure in FIGURES.items())
+    rows = noise.judged(tables.joined(rows_of(**wanted) for wanted in _by_suite()))
+    chosen = [_chosen(found, name) for name, figure in FIGURES.items() if len(found := where(rows, **figure.needs))]
     parts = [counters.assign(unit="", measured_as="", by_host=False, noise=0.0, least_loss=0.0)]
-    parts += [_figures(rows, name, bare_metal).rename(columns={"host": "key"}) for name, rows in found if len(rows)]
+    if chosen:
+        parts.append(_figures(pd.concat(chosen, ignore_index=True), bare_metal).rename(columns={"host": "key"}))
     table = visits.merge(pd.concat(parts).astype({"value": float, "by_host": bool}), on=["key", "device"])
     setups = table["setup"] + table["measured_as"].astype(str)
     values = pd.util.hash_pandas_object(table[["card", "time", "name", "value"]].astype(str), index=False)
@@ -138,8 +152,8 @@ def _followed_rows(key: str, path: Path) -> pa.Table:
 def _of_earlier_runs(fleet: RunFolder) -> Iterator[pd.DataFrame]:
     folders = iter(fleet.earlier_runs())
     while hosts := {str(f.path): (f, read_manifest(f.manifest)) for f in islice(folders, RUNS_AT_ONCE)}:
-        tables = [_followed_rows(key, folder.summary) for key, (folder, _) in hosts.items()]
-        rows = pa.concat_tables(tables, promote_options="permissive").to_pandas()
+        parts = [_followed_rows(key, folder.summary) for key, (folder, _) in hosts.items()]
+        rows = pa.concat_tables(parts, promote_options="permissive").to_pandas()
         yield _history(hosts, partial(where, rows))
 
 

@@ -1,6 +1,6 @@
 """Each card's history, as tables for the terminal and as charts for pages."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -149,7 +149,10 @@ def cards_of(history: pd.DataFrame) -> list[Card]:
 
 
 def cards_in(runs: Iterable[Run]) -> list[Card]:
-    return cards_of(joined(map(history_of, runs)))
+    runs = list(runs)
+    uses = Counter(device.identity for run in runs for device in run.devices if device.identity)
+    is_merged = any(run.folder.history.exists() or run.folder.card_history.exists() for run in runs)
+    return cards_of(joined(map(history_of, runs))) if is_merged or len(uses) < uses.total() else []
 
 
 def chosen(cards: Sequence[Card], wanted: Sequence[str]) -> list[Card]:
@@ -222,5 +225,4 @@ def on_page(cards: Sequence[Card]) -> Iterator[Markup]:
 
 def of_fleet(fleet: Run) -> Iterator[Markup]:
     """Of the retests that were merged into it."""
-    if fleet.folder.history.exists() or fleet.folder.card_history.exists():
-        yield from on_page(cards_in([fleet]))
+    return on_page(cards_in([fleet]))

@@ -252,7 +252,7 @@ def moved(history: History, most: int | None) -> pd.DataFrame:
     if history.last_step is not history.overall:  # its earlier run is not the first
         figures = history.overall.figures
         keys = history.last_step.figures[[*FIGURE, "verdict", "change", "cards"]]
-        first_names = figures[FIGURE].join(tables[-1][FIGURE[:3]], rsuffix="_first")
+        first_names = figures[FIGURE].join(tables[-1][FIGURE[:3]].add_suffix("_first"))
         tables.append(keys.merge(first_names, how="left", on=FIGURE))
         for name in FIGURE[:3]:
             tables[-1][name] = tables[-1][f"{name}_first"].fillna(tables[-1][name].astype(str))
