@@ -3,9 +3,9 @@
 import sys
 from pathlib import Path
 
-from gpuchar.cluster.gathering import report_fleet
+from gpuchar.cluster.ending import conclude
 from gpuchar.errors import exit_on_error
 from gpuchar.store.folder import RunFolder
 
 with exit_on_error():
-    report_fleet(RunFolder(Path(sys.argv[1])))
+    conclude(RunFolder(Path(sys.argv[1])))

@@ -8,8 +8,10 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
+from pathlib import Path
 
 import emulator
+import psutil
 import pytest
 from helpers import PLUGIN, ROOT, TINY, command, contents, gpuchar, wait_until, write_plugin
 
@@ -214,6 +216,13 @@ def test_a_held_and_a_suspended_job_are_cancelled_and_a_running_one_is_left(here
     # Under another name squeue does not list them, just as after MinJobAge.
     forgotten = {running: "its job was cancelled by root", "99999": FORGOTTEN}
     wait_until(lambda: JobWatch(30).ended("another", forgotten) == forgotten)
+
+
+def test_the_tests_cluster_listens_on_loopback_alone(cluster):
+    pids = (Path(cluster["PATH"].partition(":")[0]).parent / "pids").read_text().split()
+    sockets = (socket for pid in pids for socket in psutil.Process(int(pid)).net_connections())
+    addresses = {socket.laddr.ip for socket in sockets if socket.status == psutil.CONN_LISTEN}
+    assert addresses and all(address.startswith("127.") for address in addresses)
 
 
 def test_lint(cluster, tmp_path):

@@ -9,7 +9,9 @@ import pytest
 from helpers import DATA, tiny_config
 
 from gpuchar import load
+from gpuchar.config.layers import read_config
 from gpuchar.report.commands import again, in_terminal, on_page
+from gpuchar.verdict.runs import baseline_of
 
 
 def stored(path):
@@ -42,3 +44,11 @@ def test_the_new_name_is_not_taken(tmp_path):
     run = stored(tmp_path / "first")
     (tmp_path / "first-again").mkdir()
     assert again(run)[-1] == "run=first-again-2"
+
+
+def test_a_moved_run_is_repeated_with_its_own_copy_of_the_baseline(tmp_path):
+    run = stored(tmp_path / "first")
+    tiny_config(tmp_path, "health.baseline=results/gone").replace(run.folder.config)
+    shutil.copy(run.folder.summary, run.folder.baseline)
+    _, _, _, file, _, *entries = shlex.split(on_page(*again(run)))
+    assert baseline_of(read_config([file], entries))

@@ -6,7 +6,8 @@ from typing import Any
 
 from gpuchar import plan
 from gpuchar.cluster import slurm
-from gpuchar.cluster.gathering import SLURM_PREFIX, report_fleet
+from gpuchar.cluster.ending import conclude, last_lines_file
+from gpuchar.cluster.gathering import SLURM_PREFIX
 from gpuchar.cluster.slurm import ListedNode
 from gpuchar.config.layers import dump
 from gpuchar.config.model import Config
@@ -16,12 +17,11 @@ from gpuchar.flow import snakemake_internals as internals
 from gpuchar.flow.workflow import WorkflowRun
 from gpuchar.hosts import host_list
 from gpuchar.measure.opening import NEW_RUN, new_manifest
-from gpuchar.report.last_lines import last_lines
 from gpuchar.store.atomic import require_room, write_atomically
-from gpuchar.store.manifest import Node, write_manifest
+from gpuchar.store.manifest import Node, read_manifest, write_manifest
 from gpuchar.terminal import say
 from gpuchar.units import count
-from gpuchar.verdict.runs import baseline_of, open_run, store_thresholds, thresholds_of
+from gpuchar.verdict.runs import baseline_of, store_thresholds, thresholds_of
 
 
 class FleetRun(WorkflowRun):
@@ -119,8 +119,8 @@ class FleetRun(WorkflowRun):
                 jobs_succeeded &= rounds.run()
             if tests_network or not jobs_succeeded:  # after a failed job, Snakemake does not come to the report
                 require_room(self.folder.path)
-                report_fleet(self.folder)
-            fleet = open_run(self.folder.path)
-            say(last_lines(fleet))
-        if not jobs_succeeded or any(node.state != "measured" for node in fleet.manifest.nodes):
+                conclude(self.folder)
+            say(last_lines_file(self.folder).read_text(encoding="utf-8"))
+            nodes = read_manifest(self.folder.manifest).nodes
+        if not jobs_succeeded or any(node.state != "measured" for node in nodes):
             raise RunExit(EXIT_FINDING)

@@ -57,8 +57,10 @@ def again(run: Run, purpose: str = "again") -> list[Word]:
     """The words that measure a run's config once more, under a name that no run beside it has. More entries of
     --config may follow them."""
     stored: list[Word] = ["--configfile", run.folder.config] if run.folder.config.exists() else []
-    contract: list[Word] = [("health.thresholds", run.folder.thresholds)] if run.folder.thresholds.exists() else []
-    return ["run", *stored, "--config", f"run={_unused_name(run, purpose)}", *contract]
+    # The files that the config names may have moved since. The run has its own copies.
+    copies = {"health.baseline": run.folder.baseline, "health.thresholds": run.folder.thresholds}
+    entries = (entry for entry in copies.items() if entry[1].exists())
+    return ["run", *stored, "--config", f"run={_unused_name(run, purpose)}", *entries]
 
 
 def _only_cut_off(fleet: JudgedRun) -> set[str]:
