@@ -116,6 +116,12 @@ def test_a_slow_rail_is_named_with_its_port_after_an_interruption(site, fleet, s
     copy = shutil.copytree(fleet.path, tmp_path / "copy", ignore=shutil.ignore_patterns(".state", "logs"))
     checked = gpuchar("check", copy, cwd=tmp_path)
     assert checked.returncode == 1 and "mlx5_1:1" in checked.stdout
+    published = gpuchar("publish", copy, "--to", tmp_path / "site", "--anonymize", env={"GPUCHAR_ALIAS_KEY": "k" * 16})
+    assert published.returncode == 0, published.stdout
+    page = next((tmp_path / "site").glob("runs/*/index.html")).read_text()
+    assert re.search(r"bad network</b> \(1\): <code>host-\w+</code>", page) and "port mlx5_1:1" in page
+    network_file(RunFolder(copy)).write_text('{"members": [')
+    assert "network.json cannot be read" in load(copy).finding_list[0].message
     network_file(RunFolder(copy)).unlink()
     assert of_network(copy) == [("untested_network", "", "")]
 
@@ -143,6 +149,14 @@ def test_a_node_that_never_starts_and_one_that_gives_wrong_data_hold_up_nobody(s
         ("wrong_data", "f1", "gpu0"),
     ]
     assert [result.hosts for result in read_network(fleet).results[2:]] in ([("f2", "f3")], [("f3", "f2")])
+
+    slurm("scontrol", "update", "NodeName=f4", "State=DRAIN", "Reason=new cable")
+    try:
+        drained = gpuchar(*arguments, NETWORK, cwd=fleet.path.parents[1], env=env)
+    finally:
+        slurm("scontrol", "update", "NodeName=f4", "State=RESUME")
+    assert drained.returncode == 1 and "f4 was out of service" in drained.stdout, drained.stdout
+    assert [result.absent for result in read_network(fleet).results if result.lost] == [("f4",)]
 
 
 def test_settings_that_cannot_work_submit_nothing(site, fleet):

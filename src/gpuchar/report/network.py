@@ -21,7 +21,7 @@ from gpuchar.verdict.network.diagnosis import SLOW, Pool, pools
 from gpuchar.verdict.network.findings import findings_of, port_limits
 from gpuchar.verdict.runs import JudgedFleet
 
-MATRIX_HOSTS, LISTED_FINDINGS = 64, 200
+MATRIX_HOSTS, LISTED_FINDINGS = 40, 200
 
 
 def _network(fleet: JudgedFleet) -> Network | None:
@@ -79,12 +79,12 @@ def _matrix(pool: Pool) -> Iterator[Block]:
 
 
 def _draw(hosts: list[str], grid: np.ndarray, slow: set[str]) -> Figure:
-    figure, axes = theme.panel("Bus bandwidth between pairs of nodes", height_in=3.2 + 0.085 * len(hosts))
+    figure, axes = theme.panel("Bus bandwidth between pairs of nodes", height_in=min(5.4, 3.4 + 0.1 * len(hosts)))
     image = axes.imshow(grid, cmap=colormaps[theme.HEAT], vmin=0, vmax=100, interpolation="nearest")
-    figure.colorbar(image, ax=axes, label="share of the usual figure (%)", shrink=0.8)
+    figure.colorbar(image, ax=axes, label="share of the usual figure (%)", location="bottom", aspect=40)
     rows, columns = (grid < 100 * SLOW).nonzero()
-    axes.scatter(columns, rows, s=min(60, 900 / len(hosts)), marker="x", color="white", linewidths=1)
-    size = 9 if len(hosts) <= 24 else 6
+    axes.scatter(columns, rows, s=min(60, 14_000 / len(hosts) ** 2), marker="x", color="white", linewidths=0.7)
+    size = 9 if len(hosts) <= 20 else 6
     axes.set_xticks(range(len(hosts)), hosts, rotation=90, fontsize=size)
     axes.set_yticks(range(len(hosts)), hosts, fontsize=size)
     axes.tick_params(length=0)

@@ -119,7 +119,8 @@ def read_stored(path: Path, model: type[Model]) -> Model:
         return model.model_validate_json(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
     except ValidationError as error:
         first = error.errors()[0]
-        raise GpucharError(f"{path} is damaged: {'.'.join(map(str, first['loc']))} {first['msg']}") from None
+        where = ".".join(map(str, first["loc"])) or "as a whole"
+        raise GpucharError(f"{path} cannot be read ({where}): {first['msg']}") from None
 
 
 def write_stored(path: Path, value: Stored) -> None:
