@@ -11,11 +11,11 @@ import pytest
 from helpers import ROOT
 
 import gpuchar
-from gpuchar.analysis import columnar, summary
+from gpuchar.analysis import columnar, summary, tables
 from gpuchar.analysis import fleet as fleets
 from gpuchar.cli import main
 from gpuchar.cluster.gathering import aggregate_fleet, write_fleet_manifest
-from gpuchar.compare import matching, tally
+from gpuchar.compare import tally
 from gpuchar.compare.comparison import load_history
 from gpuchar.store.folder import RunFolder
 from gpuchar.store.manifest import read_manifest
@@ -51,7 +51,7 @@ def make_large(monkeypatch):
         monkeypatch.setattr(columnar, "PIECE_ROWS", 800)
         monkeypatch.setattr(columnar, "BANDS", 2)
         monkeypatch.setattr(summary, "BLOCK_BYTES", 2**16)
-        monkeypatch.setattr(matching, "SLICE_ROWS", 400)
+        monkeypatch.setattr(tables, "SLICE_ROWS", 400)
 
     return make
 

@@ -122,7 +122,13 @@ class Columnar:
     def _read(self, row_groups: Sequence[int], columns: Sequence[str]) -> pd.DataFrame:
         with self._reading():
             table = self.file.read_row_groups(row_groups, [*columns, "row"])
-        rows = table.to_pandas(split_blocks=True, ignore_metadata=True).set_index("row").rename_axis(None)
+        rows = (
+            table.to_pandas(split_blocks=True, self_destruct=True, ignore_metadata=True)
+            .set_index("row")
+            .rename_axis(None)
+        )
+        del table
+        pa.default_memory_pool().release_unused()
         for name in set(TEXT_COLUMNS).intersection(columns):  # so that groups are sorted as text is
             rows[name] = rows[name].cat.reorder_categories(rows[name].cat.categories.sort_values())
         return rows if rows.index.is_monotonic_increasing else rows.sort_index(kind="stable")

@@ -1,9 +1,11 @@
 """Work on tables of millions of rows, whose text columns are categories."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
+
+SLICE_ROWS = 250_000
 
 Card = tuple[str, str]
 """A host and a device."""
@@ -56,6 +58,16 @@ def only_tests(rows: pd.DataFrame, tests: Collection[Test]) -> pd.DataFrame:
     test = group_numbers(rows, ["suite", "test"])
     is_wanted = [name in tests for name in first_rows(rows[["suite", "test"]], test).itertuples(index=False, name=None)]
     return rows if all(is_wanted) else rows[np.array(is_wanted)[test]]
+
+
+def slices(rows: pd.DataFrame, columns: Sequence[str]) -> Iterator[pd.DataFrame]:
+    """Tables of about SLICE_ROWS. Rows that are equal in these columns stay together."""
+    if len(rows) <= SLICE_ROWS:
+        yield rows
+        return
+    group = group_numbers(rows, columns).to_numpy()
+    number = ((np.cumsum(np.bincount(group)) - 1) // SLICE_ROWS)[group]
+    yield from (rows[number == each] for each in pd.unique(number))
 
 
 def as_categories(rows: pd.DataFrame) -> pd.DataFrame:

@@ -5,12 +5,15 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from gpuchar.devices.describe import describe_device
+from gpuchar.findings import ranked
 from gpuchar.registry import shipped
 from gpuchar.store.manifest import Device
 from gpuchar.units import first_few, show
+from gpuchar.verdict.rules import recorded_findings
 from gpuchar.verdict.runs import JudgedRun
 
 UNKNOWN = "unknown"
+MOST_JUDGED_CARDS = 2000  # judging each run takes longer than comparing them
 SHARED_SECTIONS = ("sampling", "limits")
 
 
@@ -32,14 +35,16 @@ def _card(device: Device) -> dict[str, str]:
     return facts | {"Memory": show(device.memory_bytes or None, "B")}
 
 
-def _findings(run: JudgedRun) -> str:
+def _findings(run: JudgedRun, only_recorded: bool) -> dict[str, str]:
     """Most rest on the raw files or on findings.csv, so a summary alone does not show that there were none."""
     if run.summary_only and not run.folder.findings.exists():
-        return UNKNOWN
-    return ", ".join(sorted({finding.code for finding in run.finding_list if finding.counts})) or "none"
+        return {"Findings": UNKNOWN}
+    found = ranked(recorded_findings(run), run.manifest.waivers) if only_recorded else run.finding_list
+    codes = ", ".join(sorted({finding.code for finding in found if finding.counts})) or "none"
+    return {"Findings, other than of speed" if only_recorded else "Findings": codes}
 
 
-def _describe(run: JudgedRun, suites: Iterable[str]) -> dict[str, str]:
+def _describe(run: JudgedRun, suites: Iterable[str], is_huge: bool) -> dict[str, str]:
     manifest = run.manifest
     cards = list(map(_card, run.devices))
     facts = {"Devices": str(len(cards)), "Host": _of_all({device.host for device in run.devices})}
@@ -57,13 +62,14 @@ def _describe(run: JudgedRun, suites: Iterable[str]) -> dict[str, str]:
         axes = shipped()[section].axes if section in shipped() else ()
         settings = manifest.config.get(section) or {}
         facts |= {f"{section}.{key}": _setting(value) for key, value in settings.items() if key not in axes}
-    return {"Measured by": "gpuchar", "Findings": _findings(run)} | facts
+    return {"Measured by": "gpuchar"} | _findings(run, only_recorded=is_huge) | facts
 
 
 def differences(runs: Mapping[str, JudgedRun]) -> dict[str, list[str]]:
     """Each fact's value in each run, where two runs that know it disagree."""
     shared = [suite for suite, n in Counter(suite for run in runs.values() for suite in run.suites).items() if n > 1]
-    described = [_describe(run, shared) for run in runs.values()]
+    is_huge = any(len(run.devices) > MOST_JUDGED_CARDS for run in runs.values())
+    described = [_describe(run, shared, is_huge) for run in runs.values()]
     names = dict.fromkeys(name for facts in described for name in facts)
     table = {name: [facts.get(name) or UNKNOWN for facts in described] for name in names}
     return {name: values for name, values in table.items() if len(set(values) - {UNKNOWN}) > 1}

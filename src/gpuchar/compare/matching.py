@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from gpuchar.analysis import noise
+from gpuchar.analysis import noise, tables
 from gpuchar.analysis.run import Run
 from gpuchar.analysis.tables import (
     Test,
@@ -32,7 +32,6 @@ SUMMED_UP = {"paced_by": "first", "axes": "first", "slowed": "max", "processes":
     ("median", "share", "own", "measured", "borrowed"), "median"
 )
 """How several earlier cards stand for one."""
-SLICE_ROWS = 250_000
 
 
 class Side:
@@ -123,7 +122,7 @@ class Matcher:
         names = pd.concat(aligned([earlier[KEY], later[KEY]]), ignore_index=True)
         key = group_numbers(names, KEY)
         labels, keys = first_rows(names, key), np.split(key.to_numpy(), [len(earlier)])
-        a_slice = math.ceil(SLICE_ROWS / max(len(self.cards), len(self.earlier.cards), 1))
+        a_slice = math.ceil(tables.SLICE_ROWS / max(len(self.cards), len(self.earlier.cards), 1))
         slice_of = group_numbers(labels, noise.METRIC_COLUMNS).to_numpy() // a_slice
         del names, key
         sides = [

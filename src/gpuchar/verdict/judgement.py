@@ -7,9 +7,10 @@ from functools import cached_property
 
 import pandas as pd
 
+from gpuchar.analysis.noise import METRIC_COLUMNS
 from gpuchar.analysis.run import Run
 from gpuchar.analysis.summary import CELL_COLUMNS, read_compact_summary
-from gpuchar.analysis.tables import joined
+from gpuchar.analysis.tables import joined, slices
 from gpuchar.findings import Finding, ranked
 from gpuchar.verdict import expected
 from gpuchar.verdict.causes import DECLARED, declared_costs, with_causes
@@ -18,7 +19,7 @@ from gpuchar.verdict.coverage import Card, Coverage, coverage, coverage_findings
 from gpuchar.verdict.demands import Demand, check_demands, demand_findings
 from gpuchar.verdict.fleet_rules import fleet_findings
 from gpuchar.verdict.network.findings import network_findings
-from gpuchar.verdict.outliers import Scoring, slow_card_findings, spread_of_figures
+from gpuchar.verdict.outliers import NEEDED, Scoring, slow_card_findings, spread_of_figures
 from gpuchar.verdict.policy import Policy
 from gpuchar.verdict.rules import recorded_findings
 from gpuchar.verdict.thresholds import apply_thresholds, bounded_by_site, threshold_findings
@@ -32,7 +33,7 @@ class Verdict:
     """Figures against their model's data, from `expected.bounds`."""
     scores: pd.DataFrame
     """Figures against the card's peers and the baseline, from `outliers.score_cards`. Of a fleet, only the outliers
-    and each card's worst figure of each cell."""
+    and a few more rows, among them each card's worst figure of each cell."""
     coverage: dict[Card, Coverage]
     spread: pd.DataFrame = field(default_factory=pd.DataFrame)
     """From `outliers.spread_of_figures`."""
@@ -73,10 +74,12 @@ def _read_figures(run: Run, baseline: pd.DataFrame | None) -> tuple[pd.DataFrame
     for tests in run.bands:
         rows = run.of_tests(tests)
         bounds.append(expected.bounds(run, rows, cards))
-        spreads.append(spread_of_figures(rows))
         above.append(rows[rows["share"] > expected.LIMIT_TOLERANCE])
-        for scoring in scorings:
-            scoring.add(rows[:0] if run.manifest.imported_from else rows)
+        for figures in slices(rows[NEEDED], METRIC_COLUMNS):
+            spreads.append(spread_of_figures(figures))
+            for scoring in scorings:
+                scoring.add(figures[:0] if run.manifest.imported_from else figures)
+        del rows  # before the next ones are read
     return expected.in_order(bounds), _worse_of(scorings, run), joined(spreads).sort_index(), joined(above).sort_index()
 
 

@@ -180,7 +180,7 @@ def _telling(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 class Scoring:
-    """Scores a run some tests at a time. Whether a figure is an outlier is known only at the end, because that depends
+    """Scores a run some figures at a time. Whether a figure is an outlier is known only at the end, for that depends
     on the number of figures and on the card's other cells. If `brief`, only the `_telling` rows are kept."""
 
     def __init__(self, baseline: pd.DataFrame | None, brief: bool = False) -> None:
@@ -189,7 +189,7 @@ class Scoring:
         self.kept: list[pd.DataFrame] = []
 
     def add(self, summary: pd.DataFrame) -> None:
-        """All cards' rows of some tests. The index must tell them from all other rows."""
+        """All cards' rows of some figures. The index must tell them from all other rows."""
         rows = _scored(summary, self.good)
         self.scored += int(rows["score"].count())
         self.kept.append(_telling(rows) if self.brief else rows)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 
 import numpy as np
@@ -87,14 +87,20 @@ def _margin(rows: pd.DataFrame, threshold: Threshold) -> pd.Series:
     floors += [threshold.min_share * rows["limit"]] if threshold.min_share is not None else []
     margins = [(rows["median"] - floor) / floor for floor in floors]
     margins += [(threshold.max.value - rows["median"]) / threshold.max.value] if threshold.max else []
-    return pd.concat(margins, axis=1).min(axis=1).fillna(0)
+    return reduce(np.fmin, margins).fillna(0)
 
 
 def _worst(rows: pd.DataFrame, threshold: Threshold) -> pd.DataFrame:
     """Each card's figure with the least margin."""
-    rows = rows[["card", *FIGURE]].assign(margin=_margin(rows, threshold)).sort_values("margin", kind="stable")
-    by_card = (rows["margin"] < 0).groupby(rows["card"])
-    rows = rows.assign(figures=by_card.transform("size"), missed=by_card.transform("sum"), place=by_card.cumcount())
+    margin, card = _margin(rows, threshold), rows["card"].to_numpy()
+    figures, missed = np.bincount(card), np.bincount(card, margin < 0).astype(int)
+    is_telling = (margin < 0) | (margin == margin.groupby(card).transform("min"))
+    rows = (
+        rows.loc[is_telling, ["card", *FIGURE]].assign(margin=margin[is_telling]).sort_values("margin", kind="stable")
+    )
+    rows = rows.assign(
+        figures=figures[rows["card"]], missed=missed[rows["card"]], place=rows.groupby("card").cumcount()
+    )
     named: dict[int, list[str]] = {}
     for row in rows[(rows["margin"] < 0) & (rows["place"] < NAMED_MISSES)].itertuples():
         text = f"{noise.metric_name(row)} is {show(row.median, row.unit)}" + f" ({row.share:.1%})" * (row.share > 0)
@@ -130,7 +136,9 @@ def apply_thresholds(run: Run, policy: Policy) -> tuple[pd.DataFrame, pd.DataFra
     bounded, unseen = [pd.DataFrame(columns=CELL_COLUMNS)], np.ones(len(cards), bool)
     choices: dict[int, list[tuple[pd.Series, str]]] = {}  # cards with the same figures share their choice
     for piece in run.pieces(NEEDED) if policy.thresholds else ():
-        bounded.append(distinct(noise.judged(piece[bounded_by_site(piece, policy)]), CELL_COLUMNS))
+        bounded.append(
+            distinct(piece.loc[bounded_by_site(piece, policy) & noise.can_be_judged(piece), CELL_COLUMNS], CELL_COLUMNS)
+        )
         rows = _of_each_card(piece, cards)
         rows["kind"], kinds = fingerprints(rows, KIND), np.zeros(len(cards), np.uint64)
         np.add.at(kinds, rows["card"], rows["kind"])
