@@ -4,7 +4,7 @@ usage: python benchmarks/scale.py [--cards N] [--folder DIR] [COMMAND ...]
 
 It builds two fleets as benchmarks/synthetic_fleet.py does: `before` is healthy, and in `after` one card in a hundred is
 5% slow in memory bandwidth. Then it runs each command as a user would, and checks its answer. Memory is the peak of the
-resident memory of all of the command's processes together, sampled every 50 ms. 10,000 cards need 25 GB of disk. With
+resident memory of all of the command's processes together, sampled five times a second. 10,000 cards need 25 GB of disk. With
 --folder, the fleets are kept there and used again.
 """
 
@@ -87,7 +87,7 @@ def cost(arguments: Sequence[str], folder: Path) -> Cost:
         with suppress(psutil.NoSuchProcess):
             family = [process, *process.children(recursive=True)]
             peak_bytes = max(peak_bytes, sum(member.memory_info().rss for member in family))
-        time.sleep(0.05)
+        time.sleep(0.2)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     cpu_s = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
     return Cost(time.perf_counter() - start, cpu_s, peak_bytes, process.returncode)

@@ -1,6 +1,6 @@
 """The acceptance sheet: each clause of the thresholds file, and which cards meet it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -104,12 +104,14 @@ def sheet(run: JudgedRun) -> Iterator[Markup]:
     rows, labels = _rows(run, [*demands, *thresholds]), [clause.label for clause in thresholds]
     failing = [row for row in rows if row.failed]
     hosts = {device.host for device in run.devices}
+    models = Counter("the host's own memory, no GPU" if d.backend == "cpu" else d.model for d in run.devices)
     yield Markup(
         TEMPLATES.get_template("acceptance.html").render(
             run=run,
             now=datetime.now(UTC),
             count=count,
             hosts=host_list(hosts),
+            models=", ".join(f"{n:,} × {model}" for model, n in models.items()),
             demands=demands,
             thresholds=thresholds,
             missed=[clause.label for clause in (*demands, *thresholds) if clause.passed is False],

@@ -143,7 +143,8 @@ def bounds(run: Run, table: pd.DataFrame | None = None, cards: pd.DataFrame | No
         if (test := (figure["where"]["suite"], figure["where"]["test"])) in tests
         and ("defaults" not in figure or _is_at_defaults(run, figure["defaults"]))
     ]
-    none = table[:0].assign(**dict.fromkeys(("figure", "subject", "kind", "listed_as"), ""), bound=0.0, low=0.0)
+    none = table[:0].copy()  # a slice would keep the whole table in memory
+    none = none.assign(**dict.fromkeys(("figure", "subject", "kind", "listed_as"), ""), bound=0.0, low=0.0)
     rows = pd.concat([part for part in parts if len(part)] or [none], ignore_index=True)
     rows = rows.assign(speed=(rows["median"] / rows["bound"]) ** noise.direction(rows))
     return as_categories(rows) if run.is_large else rows
