@@ -4,8 +4,8 @@ usage: python benchmarks/scale.py [--cards N] [--folder DIR] [COMMAND ...]
 
 It builds two fleets as benchmarks/synthetic_fleet.py does: `before` is healthy, and in `after` one card in a hundred is
 5% slow in memory bandwidth. Then it runs each command as a user would, and checks its answer. Memory is the peak of the
-resident memory of all of the command's processes together, sampled five times a second. 10,000 cards need 25 GB of disk. With
---folder, the fleets are kept there and used again.
+resident memory of all of the command's processes together, sampled five times a second. 10,000 cards need 30 GB of
+disk. With --folder, the fleets are kept there and used again.
 """
 
 import argparse
