@@ -52,7 +52,9 @@ def _nvlinks_down(run: Observed, history: History) -> Iterator[Finding]:
 
 def _nvlink_errors(history: History) -> Iterator[Finding]:
     if severe := growth(history, "nvlink_severe_errors"):
-        yield finding("nvlink_errors", count=count(severe, "new error"), detail="of kinds that a healthy link never has")
+        yield finding(
+            "nvlink_errors", count=count(severe, "new error"), detail="of kinds that a healthy link never has"
+        )
     elif (rate := max(series(history, "nvlink_error_rate"), default=0)) > ERROR_RATE:
         yield finding("nvlink_errors-rate", rate=rate, allowed=ERROR_RATE)
     elif growth(history, "nvlink_errors"):
