@@ -51,7 +51,7 @@ def test_aliases_keep_neither_names_nor_the_order_of_hosts(run, gpuchar, site, t
     if is_large:
         monkeypatch.setattr(fleet, "LARGE_BYTES", 0)
         monkeypatch.setattr(columnar, "PIECE_ROWS", 2)
-        monkeypatch.setattr(copies, "HOSTS_A_PART", 4)
+        monkeypatch.setattr(copies, "CARDS_A_PART", 4)
     runs = [run(host, f"2026-02-01T09:0{i}:00+00:00", {host: 1 + i / 1e4}) for i, host in enumerate(HOSTS)]
     path = tmp_path / "fleet"
     gpuchar("merge", *runs, run("quokka", 1, {"wombat2": WRONG}), "--remove", "quokka", "--to", path)

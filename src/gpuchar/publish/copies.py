@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 import pandas as pd
+import pyarrow as pa
 import yaml
 
 from gpuchar.analysis.columnar import write_columnar
@@ -38,7 +39,7 @@ OWN_FACTS = ("cell", "cards", "suspects", "failure", "awaited", "method", "code"
 OWN_SECTIONS = ("suites", "health", "imported_from")
 HEALTH_PATHS = ("baseline", "thresholds")
 CLUSTER_AMOUNTS = ("time_limit", "start_within", "network_size")
-HOSTS_A_PART = 32
+CARDS_A_PART = 800
 LONGEST_ROUND = timedelta(days=1)
 
 
@@ -129,11 +130,11 @@ def _summary(summary: pd.DataFrame, aliases: Aliases) -> pd.DataFrame:
 
 
 def _large_summary(fleet: JudgedRun, hosts: list[str], aliases: Aliases) -> Iterator[pd.DataFrame]:
-    """In the order of `hosts`, the new names. The rows do not fit in memory, so they are sorted through files."""
+    """`hosts` has each card's new host name, in order. The rows exceed the memory, so they are sorted through files."""
     if aliases.key is None:
         yield from fleet.pieces()
         return
-    part_of = {host: number // HOSTS_A_PART for number, host in enumerate(hosts)}
+    part_of = {host: number // CARDS_A_PART for number, host in enumerate(hosts)}
     with tempfile.TemporaryDirectory(prefix="gpuchar-") as folder:
         files = defaultdict(list)
         for number, piece in enumerate(_renamed(piece, aliases) for piece in fleet.pieces()):
@@ -144,7 +145,10 @@ def _large_summary(fleet: JudgedRun, hosts: list[str], aliases: Aliases) -> Iter
         for _, paths in sorted(files.items()):
             rows = joined(map(pd.read_feather, paths)).reset_index(drop=True)
             texts = {name: _mapped(rows[name], {t: t for t in rows[name].unique()}) for name in ("host", "reason")}
-            yield rows.assign(**texts).sort_values("host", kind="stable")
+            rows = rows.assign(**texts).sort_values("host", kind="stable")
+            yield rows
+            del rows  # before the next part is read
+    pa.default_memory_pool().release_unused()
 
 
 def _findings(findings: Iterable[Finding], aliases: Aliases) -> list[Finding]:
@@ -197,7 +201,7 @@ def _copy_files(run: JudgedRun, copy: RunFolder, aliases: Aliases, from_fleet: l
     if run.folder.config.exists():
         write_atomically(copy.config, yaml.safe_dump(manifest.config, sort_keys=False, default_flow_style=None))
     if run.is_large:
-        write_columnar(copy.columnar_summary, _large_summary(run, [node.name for node in manifest.nodes], aliases))
+        write_columnar(copy.columnar_summary, _large_summary(run, [d.host for d in manifest.devices], aliases))
     else:
         write_summary(copy.summary, _summary(run.summary, aliases))
     _copy_yardsticks(run, copy, aliases)
