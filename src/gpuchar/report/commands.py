@@ -83,7 +83,7 @@ def for_suspects(fleet: JudgedRun, write: Callable[..., str]) -> dict[str, str]:
     healthy = [node.name for node in fleet.manifest.nodes if node.state == "measured" and node.name not in hosts]
     partners = healthy[:PARTNERS] if any(f.counts and f.code in NETWORK for f in fleet.finding_list) else []
     purpose = "To test these nodes again" + f", with {host_list(partners)} as healthy network partners" * bool(partners)
-    _, *retest = *again(fleet, "retest"), f"cluster.nodes={host_list([*hosts, *partners])}"
+    retest = [*again(fleet, "retest")[1:], f"cluster.nodes={host_list([*hosts, *partners])}"]
     # A few suspects cannot be judged against each other, so the rest of the fleet is their baseline.
     if not fleet.folder.baseline.exists() and healthy:
         retest.append(("cluster.baseline", fleet.path))

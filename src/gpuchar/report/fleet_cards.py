@@ -100,7 +100,7 @@ def _columns(figures: pd.DataFrame) -> Iterator[dict[str, Any]]:
 def _findings(findings: list[Finding]) -> dict[str, Any]:
     """A text that many cards share is kept once."""
     texts: dict[tuple[str, str, str], int] = {}
-    places = defaultdict(list)
+    places: dict[str, list[int]] = defaultdict(list)
     for found in findings:
         if found.counts and found.host and len(place := places[f"{found.host}/{found.device}"]) < SHOWN_FINDINGS:
             place.append(
