@@ -10,7 +10,7 @@ from gpuchar.cli import main
 from gpuchar.report import acceptance
 from gpuchar.store.cells import Record
 from gpuchar.store.manifest import write_manifest
-from gpuchar.verdict.runs import open_run
+from gpuchar.verdict.runs import open_run, sharing_verdict
 
 SECOND = CARD.model_copy(update={"name": "gpu1", "uuid": "GPU-2", "serial": "<b>7"})
 CPU = CARD.model_copy(update={"name": "cpu", "backend": "cpu", "uuid": "cpu"})
@@ -104,3 +104,11 @@ def test_a_bad_demand_is_bad_input(tmp_path, capsys, contract, words):
 
 def test_without_a_file_there_is_no_sheet(tmp_path):
     assert not list(acceptance.sheet(store_run(tmp_path, {READ: record_of(3.2e12)})))
+
+
+def test_a_shared_verdict_is_used_for_its_own_run_only(tmp_path):
+    run, other = run_of(tmp_path / "stale", days=8), run_of(tmp_path / "fresh")
+    with sharing_verdict(run):
+        run.folder.thresholds.unlink()
+        assert unmet(open_run(run.path)) and not unmet(other)
+    assert unmet(run) and not unmet(open_run(run.path))

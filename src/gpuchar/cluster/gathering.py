@@ -99,7 +99,7 @@ def tell_nodes(fleet: JudgedRun) -> None:
 def report_fleet(fleet: RunFolder) -> JudgedRun:
     write_fleet_manifest(fleet, read_manifest(fleet.fleet_plan))
     aggregate_fleet(fleet)
-    with sharing_verdict(run := open_run(fleet.path)):
-        tell_nodes(run)
+    tell_nodes(run := open_run(fleet.path))
+    with sharing_verdict(run):
         render_all(fleet)
     return run

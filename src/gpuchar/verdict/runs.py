@@ -11,8 +11,10 @@ from dataclasses import asdict, fields
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
+from typing import cast
 
 import pandas as pd
+import pyarrow as pa
 
 from gpuchar.analysis import noise
 from gpuchar.analysis.fleet import Fleet
@@ -79,7 +81,10 @@ class JudgedRun(Run):
         if whole is not self:
             return whole.verdict
         run, _, file = os.environ.get(SHARED_VERDICT, "").rpartition("\n")
-        return pickle.loads(Path(file).read_bytes()) if run == str(self.path.resolve()) else self.judged_by()
+        if run != str(self.path.resolve()):
+            return self.judged_by()
+        with Path(file).open("rb") as shared:
+            return cast(Verdict, pickle.load(shared))
 
     @property
     def finding_list(self) -> list[Finding]:
@@ -97,13 +102,18 @@ class JudgedFleet(Fleet, JudgedRun):
 
 @contextmanager
 def sharing_verdict(run: JudgedRun) -> Iterator[None]:
-    """Processes that start meanwhile, such as the notebooks' kernels, get this verdict and need not judge again."""
+    """Processes that start meanwhile, such as the notebooks' kernels, get this verdict and need not judge again.
+    This process gives up its own copy until they are done, which leaves the memory to them."""
     with tempfile.NamedTemporaryFile(prefix="gpuchar-verdict-") as file:
         pickle.dump(run.verdict, file, pickle.HIGHEST_PROTOCOL)
         file.flush()
         os.environ[SHARED_VERDICT] = f"{run.path.resolve()}\n{file.name}"
+        vars(run).pop("verdict")
+        for pool in (pa.default_memory_pool(), pa.system_memory_pool()):  # the latter is malloc, which NumPy uses
+            pool.release_unused()
         try:
             yield
+            vars(run)["verdict"] = run.verdict
         finally:
             os.environ.pop(SHARED_VERDICT, None)
 
