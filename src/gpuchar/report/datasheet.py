@@ -93,12 +93,13 @@ def _with_thresholds(found: list[Entry], run: JudgedRun) -> Iterator[Entry]:
     bounded = set(map(row_key, run.measured[bounded_by_site(run.measured, run.verdict.policy)].itertuples()))
     for entry in found:
         keys = () if entry.line.unit == "B" else entry.line.rows
-        expected = "by your thresholds" if bounded.intersection(keys) else entry.expected
+        if bounded.intersection(keys):
+            entry = replace(entry, expected="by your thresholds", bound=math.nan)
         if row := next((missed[key] for key in keys if key in missed), None):
             remark = f"misses threshold {row.number} with {show(row.median, row.unit)}"
-            yield replace(entry, expected=expected, state="error", remark=remark)
+            yield replace(entry, state="error", remark=remark)
         else:
-            yield replace(entry, expected=expected)
+            yield entry
 
 
 def entries(run: JudgedRun) -> list[Entry]:

@@ -1,6 +1,7 @@
 """The compute suite's figures."""
 
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -10,16 +11,19 @@ from gpuchar.suite.results import Run, where
 from gpuchar.suites.compute.report import NAMES, roofline_rows, tensor_roofs
 from gpuchar.units import display_unit
 
-VARIANTS = ("measured", "sustained", "burst", "library", "best shape sustained", "best shape burst")
+VARIANTS = ("measured", "sustained", "burst", "library")
+KINDS = {"FLOP/s": "floating point", "OP/s": "integers"}
+BEST = "best shape "
 
 
 def peaks(run: Run) -> Iterator[Figure]:
-    """Integers have their own unit, and so their own plots, which come last."""
-    for unit, kind in (("FLOP/s", "floating point"), ("OP/s", "integers")):
-        for test, title in NAMES.items():
-            if len(rows := where(run.measured, test=test, metric="rate", unit=unit)):
-                rows = rows.assign(line=rows["variant"].replace("peak", "measured"))
-                yield theme.bars(f"{title}: {kind}", rows, "type", "line", "rate", VARIANTS)
+    """Integers have their own unit, and so their own plots. The best shapes come last."""
+    rates = where(run.measured, metric="rate")
+    rates = rates.assign(line=rates["variant"].replace("peak", "measured").str.removeprefix(BEST))
+    rates = rates.assign(is_best=rates["variant"].str.startswith(BEST))
+    for is_best, (unit, kind), (test, title) in product((False, True), KINDS.items(), NAMES.items()):
+        if len(rows := where(rates, test=test, unit=unit, is_best=is_best)):
+            yield theme.bars(f"{title}{', best shape' * is_best}: {kind}", rows, "type", "line", "rate", VARIANTS)
 
 
 def roofline(run: Run) -> Iterator[Figure]:
