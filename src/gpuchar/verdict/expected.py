@@ -147,7 +147,9 @@ def bounds(run: Run, table: pd.DataFrame | None = None, cards: pd.DataFrame | No
     none = none.assign(**dict.fromkeys(("figure", "subject", "kind", "listed_as"), ""), bound=0.0, low=0.0)
     rows = pd.concat([part for part in parts if len(part)] or [none], ignore_index=True)
     rows = rows.assign(speed=(rows["median"] / rows["bound"]) ** noise.direction(rows))
-    return as_categories(rows) if run.is_large else rows
+    if run.is_large:  # to save memory
+        return as_categories(rows.drop(columns=cards.columns.difference(["listed_as"]), errors="ignore"))
+    return rows
 
 
 def in_order(parts: Sequence[pd.DataFrame]) -> pd.DataFrame:

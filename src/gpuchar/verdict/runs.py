@@ -1,5 +1,7 @@
 """A stored run with its verdict, as `gpuchar.load` gives it."""
 
+import ctypes
+import gc
 import math
 import os
 import pickle
@@ -14,7 +16,6 @@ from pathlib import Path
 from typing import cast
 
 import pandas as pd
-import pyarrow as pa
 
 from gpuchar.analysis import noise
 from gpuchar.analysis.fleet import Fleet
@@ -109,8 +110,9 @@ def sharing_verdict(run: JudgedRun) -> Iterator[None]:
         file.flush()
         os.environ[SHARED_VERDICT] = f"{run.path.resolve()}\n{file.name}"
         vars(run).pop("verdict")
-        for pool in (pa.default_memory_pool(), pa.system_memory_pool()):  # the latter is malloc, which NumPy uses
-            pool.release_unused()
+        gc.collect()
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # or glibc keeps the freed memory
+            trim(0)
         try:
             yield
             vars(run)["verdict"] = run.verdict
