@@ -14,6 +14,7 @@ dependencies:
       - markdown-it-py>=3
       - matplotlib>=3.10
       - ml-dtypes>=0.5
+      - nbclient>=0.10
       - numpy>=2
       - nvidia-ml-py>=12.560
       - pandas>=2.2

@@ -61,7 +61,7 @@ class Coverage:
         parts = [f"Not judged: the speed of {in_words(self.unjudged)}."] * bool(self.unjudged)
         if self.left_out:
             cells = f"{count(len(self.left_out), 'cell')} ({first_few(self.left_out)})"
-            parts.append(f"In the other tests, {cells} have no yardstick." if parts else f"Not judged: {cells}.")
+            parts.append(f"In the other tests, {cells} have no expected value." if parts else f"Not judged: {cells}.")
         parts += [f"Failed: {in_words(map('/'.join, sorted(self.failed)))}."] * bool(self.failed)
         parts += [f"Skipped: {in_words(dict.fromkeys(skipped))}."] * bool(self.skipped)
         if self.cells < standard:
