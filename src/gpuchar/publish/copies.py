@@ -1,5 +1,6 @@
 """The copy of a run that is published. Only what gpuchar reads goes in, so no log and no stray file can leak."""
 
+import ctypes
 import json
 import re
 import statistics
@@ -148,7 +149,6 @@ def _large_summary(fleet: JudgedRun, hosts: list[str], aliases: Aliases) -> Iter
             rows = rows.assign(**texts).sort_values("host", kind="stable")
             yield rows
             del rows  # before the next part is read
-    pa.default_memory_pool().release_unused()
 
 
 def _findings(findings: Iterable[Finding], aliases: Aliases) -> list[Finding]:
@@ -257,4 +257,8 @@ def copy_run(run: JudgedRun, history: pd.DataFrame, path: Path, aliases: Aliases
         history.to_parquet(copy.card_history, compression="zstd")
     else:
         _copy_cells(run, copy, aliases, with_times=True)
+    # Sorting a large fleet leaves half a gigabyte of freed memory with the allocators, and its verdict comes next.
+    pa.default_memory_pool().release_unused()
+    with suppress(AttributeError):  # only glibc has it
+        ctypes.CDLL(None).malloc_trim(0)
     return open_run(path), history
