@@ -134,7 +134,7 @@ def _identities(run: Run) -> dict[str, str]:
     hosts += [path.name for path in run.folder.history.glob("*/")]
     # An imported test between hosts is stored as one device, with their names for a UUID.
     hosts += [host for d in manifest.devices if d.name.startswith("nodes") for host in d.uuid.split(",")]
-    names = {
+    names: dict[str, Iterable[object]] = {
         "domain": [domain for host in hosts if host and "." in (domain := host.partition(".")[2])],
         "name": [cluster.get("account"), cluster.get("reservation")],
         "user": users,

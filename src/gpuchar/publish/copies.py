@@ -61,7 +61,7 @@ def _config(config: dict[str, Any], aliases: Aliases) -> dict[str, Any]:
 
 
 def _write_manifest(run: JudgedRun, copy: RunFolder, aliases: Aliases, created: str) -> Manifest:
-    values = run.manifest.model_dump(mode="json") | {"created": created}
+    values: dict[str, Any] = run.manifest.model_dump(mode="json") | {"created": created}
     values["host"] = aliases.within(values["host"]) | {"name": aliases.of("host", values["host"].get("name", ""))}
     values["config"] = _config(values["config"], aliases)
     for device in values["devices"]:
