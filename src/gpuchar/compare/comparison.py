@@ -132,7 +132,7 @@ def compare(
     runs: dict[str, JudgedRun], before: str, after: str, threshold: float, only: Sequence[str], strict: bool
 ) -> Comparison:
     first, second = runs[before], runs[after]
-    pairs, sides = pair_cards(first.devices, second.devices), [Side(first, only), Side(second, only)]
+    pairs, sides = pair_cards(first.devices, second.devices), (Side(first, only), Side(second, only))
     matcher, left = Matcher(*sides, pairs), card_index(cards_gone(first.devices, pairs))
     is_apart = any(run.manifest.imported_from for run in (first, second)) or any(
         (pair.card.backend == "cpu") != (d.backend == "cpu") for pair in pairs for d in pair.partners[:1]
