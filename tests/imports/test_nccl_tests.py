@@ -57,7 +57,8 @@ def test_each_set_of_hosts_is_a_device_of_its_own(imported):
     assert list(rows["median"]) == pytest.approx([1.75 * 2**30 / 5e-3] * 2)
 
 
-def test_it_stands_beside_a_measured_run(imported, tmp_path, capsys):
+@pytest.mark.parametrize("type_name", ["float", "double"])
+def test_it_stands_beside_a_measured_run(imported, tmp_path, capsys, type_name):
     label, axes = operations.variant(2**30, 4)
     record = Record(samples={label: operations.samples("all_reduce", 2**30, 4, 10e-3) * 6})
     record.note(exclusive_use="all cards")
@@ -65,7 +66,7 @@ def test_it_stands_beside_a_measured_run(imported, tmp_path, capsys):
     cards = [CARD.model_copy(update={"name": f"gpu{n}", "uuid": f"GPU-{n}"}) for n in range(4)]
     skipped = Record("skipped", "it is stored as the first GPU's")
     ours = store_run(tmp_path / "ours", {CELL.removeprefix("gpu0/"): [record, *[skipped] * 3]}, *cards)
-    old = imported(nccl_output(), nccl_output(hosts=("a1", "a2")))
+    old = imported(nccl_output().replace("float", type_name), nccl_output(hosts=("a1", "a2")))
     _, said = in_this_process(capsys, "compare", old.path, ours.path)
     assert re.search(r"322 GB/s.*161 GB/s", said), said
 
@@ -115,7 +116,7 @@ def test_an_error_is_a_failed_attempt_and_spares_the_other_tests(imported):
     error = "node1: Test NCCL failure common.cu:401 'remote process exited'"
     run = imported(nccl_output() + text[: text.index("5000.00")] + f"{error}\n", exit_code=1)
     assert (CELL, LARGE, "latency") in figures(run)
-    assert counted(run) == {"failed_cell"}
+    assert counted(run) == {"failed_cell"} and "import its new output" in run.finding_list[0].next_step
     assert list(run.attempts["reason"]) == [f'nccl-tests 2.17.8 stopped in broadcast after 1MiB: it reported "{error}"']
 
 

@@ -1,6 +1,7 @@
 """The suite collective on the stand-in for NCCL: who is blamed, what limits it, and the verdict."""
 
 import os
+import shutil
 import signal
 from contextlib import suppress
 
@@ -24,6 +25,7 @@ from gpuchar.suites.collective.limit import bus_limit
 from gpuchar.units import GIB, MIB
 from gpuchar.verdict.judgement import judge
 from gpuchar.verdict.outliers import find_outliers, slow_card_findings
+from gpuchar.verdict.runs import aggregate, open_run
 
 ALL_REDUCE, ALL_GATHER = (f"collective/{test}/all/float32" for test in ("all_reduce", "all_gather"))
 NVLINK_4 = {"Field91": 18, "Field165": 1, "Field164": 26_562}
@@ -227,6 +229,10 @@ def test_a_failure_is_charged_to_its_suspect_alone(tmp_path, failure, code, susp
     run = store_run(tmp_path, {ALL_REDUCE: [record, Record("skipped"), Record("skipped")]}, *CARDS)
     assert findings(run, "wrong_data", "failed_cell") == [(code, "node1", charged)]
     assert findings(run, "nothing_measured") == [("nothing_measured", "node1", "")]
+    aggregate(run.folder)
+    shutil.rmtree(tmp_path / "raw")
+    expected = {(code, "node1", charged), ("nothing_measured", "node1", "")}
+    assert set(findings(open_run(tmp_path), "wrong_data", "failed_cell", "nothing_measured")) == expected
 
 
 def test_a_host_is_compared_with_like_hosts(tmp_path):

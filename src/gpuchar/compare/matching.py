@@ -67,9 +67,22 @@ def bands(earlier: Run, later: Run) -> list[list[Test]]:
     return [*larger.bands, *filter(None, ([test for test in band if test not in known] for band in smaller.bands))]
 
 
+def _as_float32(rows: pd.DataFrame, others: pd.DataFrame) -> pd.DataFrame:
+    """nccl-tests is often run with doubles. Its sizes are in bytes, so doubles can stand in for missing floats."""
+
+    def has(side: pd.DataFrame, type_name: str, *keys: str) -> np.ndarray:
+        typed = side[(side["suite"] == "collective") & (side["type"] == type_name)]
+        columns = [*keys, "suite", "test", "mode", "variant"]
+        return np.asarray(pd.MultiIndex.from_frame(rows[columns]).isin(pd.MultiIndex.from_frame(typed[columns])))
+
+    is_wanted = has(others, "float32") & ~has(others, "float64") & ~has(rows, "float32", *CARD)
+    return rows.assign(type=rows["type"].mask((rows["type"] == "float64") & is_wanted, "float32"))
+
+
 def best_where_apart(sides: list[pd.DataFrame]) -> list[pd.DataFrame]:
     """Other tools, and cpu, have variants of their own. Where a metric has none in common, each side's best is used."""
     metric, sides = [*CELL, "metric", "unit"], list(map(as_text, sides))
+    sides = [_as_float32(*sides), _as_float32(*reversed(sides))]
 
     def keys(rows: pd.DataFrame, *more: str) -> pd.MultiIndex:
         return pd.MultiIndex.from_frame(rows[[*metric, *more]])

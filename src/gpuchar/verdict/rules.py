@@ -32,6 +32,10 @@ def _failed_ranks(run: Run, suspect: str) -> Iterator[Finding]:
 
 
 def _has_failed_rank(run: Run) -> bool:
+    """Without the raw files, any failed collective counts."""
+    if run.summary_only and len(run.manifest.devices) > 1:
+        rows = run.whole_host.summary
+        return bool(((rows["status"] == "failed") & (rows["suite"] == "collective")).any())
     return any(record.fact("suspects") for record in run.whole_host.records.values())
 
 
@@ -68,9 +72,8 @@ def _failures(run: Run) -> Iterator[Finding]:
             by_reason[row.reason].append(cell.point)
     for reason, cells in by_reason.items():
         others = " Other cards took part, and the fault may be theirs." * set(shared).issuperset(cells)
-        yield finding(
-            "failed_cell", count=count(len(cells), "cell"), cells=first_few(cells), reason=reason, shared=others
-        )
+        kind = "failed_cell-imported" if run.manifest.imported_from else "failed_cell"
+        yield finding(kind, count=count(len(cells), "cell"), cells=first_few(cells), reason=reason, shared=others)
     yield from _failed_ranks(run, run.device.name)
     recovered = [
         f"{cell.point} ({record.reason})"
