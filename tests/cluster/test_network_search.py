@@ -1,6 +1,7 @@
 """The search for bad nodes and its findings, on made-up results."""
 
 import json
+import re
 import sys
 
 import pytest
@@ -10,6 +11,7 @@ from stored_runs import CARD
 from gpuchar.cluster.network import job
 from gpuchar.cluster.network.search import next_round, search
 from gpuchar.devices import infiniband
+from gpuchar.report.check_formats import CHECK_FORMATS
 from gpuchar.store.folder import RunFolder
 from gpuchar.store.network import (
     Failure,
@@ -24,6 +26,7 @@ from gpuchar.store.network import (
     read_network,
     write_stored,
 )
+from gpuchar.verdict.check import Outcome
 from gpuchar.verdict.network.findings import findings_of
 
 sys.path.insert(0, str(ROOT / "benchmarks"))
@@ -46,7 +49,7 @@ def searched(nodes, rail=lambda hosts, card: 1, job=lambda hosts: {}, switch=lam
     def result(number, purpose, hosts):
         names = () if "lost" in job(hosts) else ("all",) if purpose == "together" else ("all", *CARDS)
         figures = {name: figure(hosts, name) for name in names}
-        return Result(round=number, purpose=purpose, hosts=hosts, figures=figures, **job(hosts))
+        return Result(round=number, purpose=purpose, hosts=hosts, **{"figures": figures} | job(hosts))
 
     members = tuple(Member(name=f"n{i}", cards=CARDS, pool=0, switch=switch(i)) for i in range(nodes))
     start = Network(members=members, results=stored)
@@ -146,6 +149,29 @@ def test_a_rail_that_fails_names_its_node_alone(kind, blamed, expected):
 def test_a_failure_that_does_not_recur_stays_on_record(kind, code):
     failure = Failure(kind=kind, message="it broke")
     assert named(searched(8, lambda hosts, card: failure if hosts == {"n0", "n4"} else 1)) == [(code, "", "")]
+
+
+@pytest.mark.parametrize("nodes", [3, 16])
+def test_wrong_data_that_no_job_can_trace_is_charged_to_the_node_that_it_follows(nodes):
+    wrong = {"all": Figure(bus_bandwidth=0, failure=Failure(kind="wrong_data", message="a wrong sum"))}
+    network = searched(nodes, job=lambda hosts: {"figures": wrong} if "n2" in hosts else {})  # the job stops there
+    assert named(network) == [("wrong_data", "n2", "")] and network.rounds <= 4
+    assert nodes == 3 or len(network.results[-1].hosts) == nodes - 1
+
+
+def test_of_two_nodes_the_one_whose_rank_dies_is_named():
+    failure = Failure(kind="crash", message="it died", blamed=(("n1", "gpu1"),))
+    assert named(searched(2, lambda hosts, card: failure if card == "gpu1" else 1)) == [("network_failure", "n1", "")]
+
+
+@pytest.mark.parametrize(("share", "expected"), [(0.8, []), (0.4, [("slow_network", "", "")])])
+def test_gpus_that_share_a_port_are_not_expected_to_add_up(share, expected):
+    def job(hosts):
+        rail = Figure(bus_bandwidth=FAST, ports=dict.fromkeys(hosts, ("mlx5_0:1",)))
+        pair = dict.fromkeys(CARDS, rail) | {"all": Figure(bus_bandwidth=1.8 * FAST)}
+        return {"figures": pair if len(hosts) == 2 else {"all": Figure(bus_bandwidth=share * FAST)}}
+
+    assert named(searched(8, job=job)) == expected
 
 
 def test_a_network_that_fails_everywhere_is_one_finding_after_two_rounds():
@@ -262,6 +288,20 @@ def test_a_merged_retest_replaces_the_findings_of_its_nodes(tmp_path, retest, le
         add_network(later, fleet)
     assert len((network := read_network(fleet)).retests) == 1
     assert named(network) == [("slow_network", host, "gpu1") for host in left]
+
+
+def test_a_slow_uplink_is_cleared_only_by_a_retest_that_crosses_it():
+    behind = {"n0", "n1", "n2", "n3"}
+    network = searched(16, lambda hosts, card: 0.5 if hosts & behind and hosts - behind else 1)
+    assert named(network.model_copy(update={"retests": (searched(4),)})) == [("slow_switch", "", "")]
+    assert named(network.model_copy(update={"retests": (searched(7),)})) == []
+
+
+def test_a_slow_switch_fails_junit_and_prometheus():
+    network = searched(16, half("n4", "n5", "n6", "n7", card=None), switch=lambda i: f"s{i // 4}")
+    outcome = Outcome("fleet", "2026-01-01T00:00:00+00:00", [CARD], findings_of(network), "error")
+    assert re.search(r'name="slow_switch"[^>]*>\s*<failure', CHECK_FORMATS["junit"](outcome))
+    assert 'gpuchar_check_passed{run="fleet"} 0' in "".join(CHECK_FORMATS["prometheus"](outcome))
 
 
 def test_wrong_data_outlasts_a_retest_and_follows_its_card():

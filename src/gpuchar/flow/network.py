@@ -141,7 +141,9 @@ class NetworkRun:
         for result in results:
             if result.lost:
                 say(f"{host_list(result.hosts)}: {result.lost}", aside=True)
-        return results
+        # An interrupted run with other nodes had other pairs. Their results may hold wrong data, so they are kept too.
+        others = set(work.glob("*.result.json")) - {work / f"{_name(job)}.result.json" for job in jobs}
+        return results + [read_stored(file, Result) for file in sorted(others)]
 
     def run(self) -> bool:
         """Whether every test ran to its end. After a finished run, jobs that left no figures are tried again."""

@@ -37,8 +37,9 @@ class Order(Stored):
 
     @property
     def srun(self) -> list[str]:
-        """One task on each node, with all its CPUs and cards. A task that dies must not end the others unnamed."""
-        tasks = [f"--nodes={len(self.hosts)}", f"--ntasks={len(self.hosts)}", "--ntasks-per-node=1"]
+        """One task on each node, with all its CPUs and cards. A task that dies must not end the others unnamed, and
+        a step that cannot be killed on a broken GPU must not keep the next step waiting."""
+        tasks = [f"--nodes={len(self.hosts)}", f"--ntasks={len(self.hosts)}", "--ntasks-per-node=1", "--overlap"]
         return ["srun", *tasks, "--mpi=none", "--cpu-bind=none", "--kill-on-bad-exit=0", "--wait=0", "--export=ALL"]
 
     @property

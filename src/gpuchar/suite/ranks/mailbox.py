@@ -55,6 +55,10 @@ class Mailbox:
     def nccl_log(self, rank: int) -> Path:
         return self.folder / f"rank-{rank}.log"
 
+    def flush_nccl_log(self, rank: int) -> None:
+        """NCCL keeps its log open, and NFS shows other hosts the new lines only after a writer has closed the file."""
+        self.nccl_log(rank).open("a").close()
+
     def create(self, ranks: int) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         channels = self.plan, self.orders, self.signals, *map(self.replies, range(ranks))

@@ -15,10 +15,14 @@ def serve(mailbox: Mailbox, number: int, seats: Sequence[Seat]) -> None:
     replies = mailbox.replies(number)
     worker = None
 
+    def say(**message: object) -> None:
+        mailbox.flush_nccl_log(number)
+        replies.send(**message)
+
     def answer_roll_call() -> None:
         for _ in polling():
             if mailbox.has_signal(ROLL_CALL):
-                replies.send(in_nccl=bool(worker and worker.in_nccl))
+                say(in_nccl=bool(worker and worker.in_nccl))
                 replies.send(gpu_answers=bool(worker and worker.gpu_answers()))
 
     threading.Thread(target=answer_roll_call, daemon=True).start()
@@ -31,11 +35,11 @@ def serve(mailbox: Mailbox, number: int, seats: Sequence[Seat]) -> None:
         replies.send(reply=worker.introduction() | {"settings": settings, "infiniband": transport.has_infiniband()})
         while True:
             for order in next(orders for _ in polling() if (orders := mailbox.orders.receive())):
-                replies.send(reply=getattr(worker, order.pop("do"))(**order))
+                say(reply=getattr(worker, order.pop("do"))(**order))
     except Skip as reason:
         replies.send(skip=str(reason))
     except Exception as error:
         traceback.print_exc()
         text = str(error) if isinstance(error, GpucharError | MemoryError) else f"{type(error).__name__}: {error}"
-        replies.send(error=text, is_own=not worker or worker.is_own(error))
+        say(error=text, is_own=not worker or worker.is_own(error))
     threading.Event().wait()

@@ -173,7 +173,8 @@ class Team:
         ranks, why = list[int](), ""
         with suppress(RankFailure):  # which must not hide the wrong data
             ranks, why = self._trace(test, size_bytes, replies)
-        if not ranks and test in SAME_RESULT and len(wrong) == 1:
+        # Between just two nodes, the sender or the network spoils one result as easily as the receiver does.
+        if not ranks and test in SAME_RESULT and len(wrong) == 1 and not (self._launcher and len(self.seats) == 2):
             ranks, why = wrong, "the other ranks hold the same result, and theirs is right"
         message = f"in {test} of {exact_size(size_bytes)}, {self._names(wrong)} got wrong data"
         message += f" (rank {wrong[0]}: {first['text']})"

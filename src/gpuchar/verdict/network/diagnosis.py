@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import median, median_low
 
-from gpuchar.store.network import ALL_CARDS, Member, Network, Result
+from gpuchar.store.network import ALL_CARDS, Failure, Member, Network, Result
 
 SLOW = 0.8
 """The share of the usual figure under which a pair is slow. Healthy pairs differ by up to 13%."""
@@ -79,12 +79,23 @@ class Pool:
         return Counter(host for result in self.results if result.lost for host in result.absent or result.hosts)
 
     @cached_property
+    def spoilers(self) -> dict[str, dict[str, Failure]]:
+        """By node and partner: wrong data that no job could trace, but that followed the node to good partners."""
+        found: dict[str, dict[str, Failure]] = defaultdict(dict)
+        for result in self.pairs:
+            for failure in filter(None, (figure.failure for figure in result.figures.values())):
+                for host, partner in (result.hosts[:2], result.hosts[1::-1]):
+                    if failure.kind == "wrong_data" and len(failure.hosts) != 1 and partner in self.good:
+                        found[host][partner] = failure
+        return {host: of for host, of in found.items() if host not in self.good and len(of) >= FEWEST_PARTNERS}
+
+    @cached_property
     def given_up(self) -> set[str]:
         """The nodes that get no more jobs: they do not start, or they gave wrong data."""
         failures = (f.failure for result in self.results for f in result.figures.values() if f.failure)
         wrong = {host for f in failures if f.kind == "wrong_data" and len(f.hosts) == 1 for host in f.hosts}
         absent = {host for result in self.results for host in result.absent}
-        return wrong | absent | {host for host, lost in self.lost_jobs.items() if lost >= LOST_JOBS}
+        return wrong.union(self.spoilers, absent, (host for host, lost in self.lost_jobs.items() if lost >= LOST_JOBS))
 
     @cached_property
     def good(self) -> set[str]:

@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from math import inf, isfinite
-from statistics import median
+from statistics import median, mode
 
 from gpuchar.analysis.run import Run
 from gpuchar.errors import GpucharError
 from gpuchar.findings import Finding, finding
 from gpuchar.hosts import host_list
 from gpuchar.store.manifest import Device
-from gpuchar.store.network import ALL_CARDS, Failure, Network, Result, read_network
+from gpuchar.store.network import ALL_CARDS, Failure, Figure, Network, Result, read_network
 from gpuchar.units import MIB, count, first_few, in_words, show
 from gpuchar.verdict.network.diagnosis import SLOW, Group, Pool, pools
 from gpuchar.verdict.network.ports import port_findings
@@ -20,6 +20,7 @@ PORT_SHARE = 0.6
 """Of its port's rate, which a rail must reach. A 400 Gb/s port gives 46 to 48 GB/s, which is 92% or more."""
 LARGE_BYTES = 64 * MIB  # under which latency may keep a healthy rail from its port's rate
 TOGETHER_SHARE = 0.5
+NONE = Figure(bus_bandwidth=0)
 
 
 def _against(value: float, usual: float) -> str:
@@ -77,10 +78,14 @@ def _wrong_data(network: Network) -> Iterator[Finding]:
             first.setdefault(place, f"Between {host_list(result.hosts)}: {failure.message}")
     yield from (finding("wrong_data", *place, cells=text) for place, text in sorted(first.items()))
     named = {host for host, _ in first}
+    for host, failures in (item for pool in pools(network) for item in pool.spoilers.items() if item[0] not in named):
+        named.add(host)
+        what = f"With each of {count(len(failures), 'good partner')} ({host_list(failures)})"
+        yield finding("wrong_data-network", host, cells=f"{what}: {failures[min(failures)].message}")
     unexplained = [(r, f) for r, f in wrong if named.isdisjoint(r.hosts)]
     if unexplained:
         where = first_few([host_list(result.hosts) for result, _ in unexplained])
-        yield finding("wrong_data-host", cells=f"Between {where}: {unexplained[0][1].message}")
+        yield finding("wrong_data-network", cells=f"Between {where}: {unexplained[0][1].message}")
 
 
 def _passing_failures(pool: Pool) -> Iterator[Finding]:
@@ -108,7 +113,7 @@ def _slow_pairs(pool: Pool) -> Iterator[Finding]:
 
 def port_limits(pool: Pool) -> dict[str, float]:
     """By rail, the rate of its network port in B/s, on the median node."""
-    rates = defaultdict(list)
+    rates: dict[str, list[float]] = defaultdict(list)
     for result in pool.pairs:
         for name in result.figures.keys() & set(pool.rails):
             for host, used in result.figures[name].ports.items():
@@ -128,11 +133,20 @@ def _slow_everywhere(pool: Pool) -> Iterator[Finding]:
         yield finding("slow_network-all", what=what)
 
 
+def _all_rails(pool: Pool) -> float:
+    """What a node's rails carry together. GPUs that use the same network port share its rate."""
+    rates = {}
+    for rail in pool.rails:
+        used = (ports for r in pool.pairs if rail in r.figures for ports in r.figures[rail].ports.values())
+        rates[mode([*used] or [()]) or rail] = pool.usual[rail]
+    return sum(rates.values())
+
+
 def _together(pool: Pool) -> Iterator[Finding]:
     for result in [result for result in pool.results if result.purpose == "together"][-1:]:
         subject = f"The all-reduce of all {len(result.hosts):,} good nodes"
         # Two nodes can exceed their rails' sum, because most of their traffic stays inside a node. Many cannot.
-        usual = min(pool.usual.get(ALL_CARDS, inf), sum(pool.usual[rail] for rail in pool.rails))
+        usual = min(pool.usual.get(ALL_CARDS, inf), _all_rails(pool))
         if not (figure := result.figures.get(ALL_CARDS)):
             yield finding("untested_network", what=f"{subject} did not run: {result.lost}.")
         elif figure.failure and figure.failure.kind != "wrong_data":
@@ -147,7 +161,8 @@ def _undecided(pool: Pool, wrong: set[str]) -> Iterator[Finding]:
     if dead := [name for name in pool.figures if pool.best[name] and not isfinite(pool.usual[name])]:
         reason = next((f.message for _, f in _failures(pool.pairs)), "no data moved")
         what = f"In every pair of {host_list(pool.members)}, {_subject(pool, dead)} failed: {reason}."
-        yield finding("network_failure", what=what)
+        blamed = {min(f.hosts) if len(f.hosts) == 1 else "" for _, f in _failures(pool.pairs)}
+        yield finding("network_failure", min(blamed) if len(blamed) == 1 else "", what=what)
     lost = {host: result.lost for result in pool.results if result.lost for host in result.absent or result.hosts}
     for host, names in sorted(pool.undecided.items()):
         if host in wrong or (pool.pairs_of[host] and names <= set(dead)):
@@ -165,8 +180,12 @@ def _retested(pool: Pool, later: Iterable[Network]) -> set[str]:
     hosts = set()
     for new in (new for network in later for new in pools(network) if new.figures == pool.figures):
         floors = {name: SLOW * usual for name, usual in pool.usual.items() if isfinite(usual)}
-        hosts |= {h for h in new.good if all(new.best[name][h] >= floor for name, floor in floors.items())}
-        hosts |= new.slow.keys()
+        good = {h for h in new.good if all(new.best[name][h] >= floor for name, floor in floors.items())}
+        fast = [r for r in new.pairs if all(r.figures.get(n, NONE).bus_bandwidth >= low for n, low in floors.items())]
+        for group in pool.blame[0]:  # nodes behind a slow uplink are fast with each other
+            if not any(len(group.hosts.intersection(result.hosts)) == 1 for result in fast):
+                good -= group.hosts
+        hosts |= good | new.slow.keys()
     return hosts
 
 

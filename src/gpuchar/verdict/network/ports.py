@@ -55,7 +55,8 @@ def _link_problem(states: list[Port | None], peers: list[float], nodes: int) -> 
 
 
 def port_findings(pool: Pool) -> Iterator[Finding]:
-    seen, rates, cards = readings(pool), defaultdict(dict[str, float]), defaultdict(set)
+    seen, cards = readings(pool), defaultdict(set)
+    rates: dict[str, dict[str, float]] = defaultdict(dict)
     for host, states in seen.items():
         for name, port in (item for ports in states for item in ports.items() if item[1].state == ACTIVE):
             rates[name][host] = max(rates[name].get(host, 0), port.rate_bits)
