@@ -151,8 +151,8 @@ def cases() -> Iterator[Case]:
     yield slow("scattered reads", Kind("low_bandwidth", ("memory/rread/*",)), 25, quick=False)
     yield slow("shared memory", Kind("slow_cache", ("hierarchy/shared/*",)), 20, quick=False)
     for name, (kind, percent) in ON_THE_H100.items():
-        for setting in (alone, among_siblings):
-            yield replace(slow(name, kind, percent, setting, quick=name == "fp8 tensor cores"), references=("h100",))
+        for beside in (alone, among_siblings):
+            yield replace(slow(name, kind, percent, beside, quick=name == "fp8 tensor cores"), references=("h100",))
 
     sibling = Sick("slow_card", (SICK_SIBLING,), also="low_bandwidth slow_arithmetic")
     memory, products = partial(among_siblings, MEMORY, 3), partial(among_siblings, PRODUCTS, 15)

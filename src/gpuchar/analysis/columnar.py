@@ -76,7 +76,7 @@ def _bands_of(rows: pd.DataFrame, bands: list[list[Test]]) -> np.ndarray:
                 room = len(rows) / BANDS
             bands[-1].append(name)
             band_of[name], room = len(bands) - 1, room - size
-    return np.array([band_of[name] for name in names])[test]
+    return np.asarray(np.array([band_of[name] for name in names])[test])
 
 
 def write_columnar(target: Path | IO[bytes], pieces: Iterable[pd.DataFrame], source: str = "") -> None:

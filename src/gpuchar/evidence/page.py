@@ -58,7 +58,7 @@ def _table(rows: Sequence[Mapping[str, object]]) -> Markup:
     return table_html(pd.DataFrame(rows)) if rows else Markup()
 
 
-def _identity(case: Case) -> dict[str, object]:
+def _identity(case: Case) -> dict[str, str]:
     manifest, device = case.manifest, case.subject.device
     measured = {"Imported" if manifest.imported_from else "Measured": f"{manifest.started:%Y-%m-%d %H:%M} UTC"}
     if device is None:
@@ -143,7 +143,7 @@ def _xids(history: History) -> list[dict[str, object]]:
     ]
 
 
-def _network_figures(network: Network, subject: Subject) -> list[dict[str, object]]:
+def _network_figures(network: Network, subject: Subject) -> list[dict[str, str]]:
     """Its best result shows what the host can do, whichever partner it had."""
     pairs, rows = [result for result in network.results if len(result.hosts) == 2], []
     for name in dict.fromkeys(name for result in pairs if subject.host in result.hosts for name in result.figures):

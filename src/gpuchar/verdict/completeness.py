@@ -41,8 +41,8 @@ def _lacking(cells: pd.DataFrame, cards: pd.MultiIndex, points: set[tuple[str, .
 def _absent(run: Run, cells: pd.DataFrame) -> set[tuple[str, ...]]:
     """The planned cells that the summary lacks."""
     if not run.manifest.nodes:
-        planned = {(run.manifest.device(cell.device).host, *cell) for cell in run.manifest.planned()}
-        return planned - _names(cells[CELL_COLUMNS])
+        planned = ((run.manifest.device(cell.device).host, *cell) for cell in run.manifest.planned())
+        return set[tuple[str, ...]](planned) - _names(cells[CELL_COLUMNS])
     plans, absent = {node.name: node.plan for node in run.manifest.nodes}, set()
     for plan in {plans.get(device.host) for device in run.devices}:
         cards = card_index((device.host, device.name) for device in run.devices if plans.get(device.host) == plan)
