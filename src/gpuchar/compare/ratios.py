@@ -135,34 +135,44 @@ def cell_medians(rows: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([names, medians.set_axis(names.index)], axis=1)
 
 
+def _groups_of(cells: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """The median change of each group that has enough cells, and the number of the `family` that it lies in."""
+    number = group_numbers(cells, keys)
+    groups = cells.assign(family=group_numbers(cells, noise.FAMILY)).groupby(number)
+    table = first_rows(cells[keys], number).reset_index(drop=True).join(groups[["change", *NOISE]].median())
+    table = table.assign(cells=groups.size(), by_host=groups["by_host"].all(), family=groups["family"].first())
+    table = table[table["cells"] >= FEWEST_POOLED_CELLS]
+    return _narrowed(table, table["cells"], np.sqrt(noise.median_variance(table["cells"])))
+
+
 def families(cells: pd.DataFrame, threshold: float, only_worse: bool = False) -> pd.DataFrame:
     """Each card's median change over a suite's cells of one kind of figure, which shows a loss that they share. A cell
-    with a measured spread is also a family by itself, and is then named in `cell`.
+    with a measured spread is also a family by itself, and is then named in `cell`. The cells of one test are listed as
+    a family too, if they are worse and the median of their suite hides that.
 
     The figures of one cell share a process, so it is the cells that narrow the interval. One cell gains only in that
     there are fewer cells than figures to be unlucky.
     """
-    family = group_numbers(cells, noise.FAMILY)
-    groups = cells.groupby(family)
-    many = first_rows(cells[noise.FAMILY], family).reset_index(drop=True)
-    many = many.join(groups[["change", *NOISE]].median()).assign(cells=groups.size(), by_host=groups["by_host"].all())
-    many = many[many["cells"] >= FEWEST_POOLED_CELLS]
-    many = _narrowed(many, many["cells"], np.sqrt(noise.median_variance(many["cells"])))
+    whole, by_test = _groups_of(cells, noise.FAMILY), _groups_of(cells, [*noise.FAMILY, "test"])
+    by_test = by_test[by_test["cells"] < by_test["family"].map(whole["cells"])]
     alone = cells[(cells["freedom"] > 0) & (cells["figures"] >= FEWEST_POOLED_FIGURES)].assign(cells=1)
 
-    def judged(table: pd.DataFrame) -> pd.DataFrame:
-        called = least_called(table, threshold, len(table))
+    def judged(table: pd.DataFrame, chances: int) -> pd.DataFrame:
+        called = least_called(table, threshold, chances)
         table = table.assign(
             speed=np.exp(table["change"]), detectable=-np.expm1(-called), worse=table["change"] <= -called
         )
         return table[table["worse"]] if only_worse else table
 
-    many, alone, tests = judged(many), judged(alone), defaultdict(list)
+    many, by_test = (judged(table, len(whole) + len(by_test)) for table in (whole, by_test))
+    hidden = by_test[by_test["worse"] & ~by_test["family"].isin(many.index[many["worse"]])]
+    alone, family, tests = judged(alone, len(alone)), group_numbers(cells, noise.FAMILY), defaultdict(list)
     for number, test in distinct(cells.assign(number=family)[family.isin(many.index)], ["number", "test"]).to_numpy():
         tests[number].append(test)
     points = alone[["suite", "test", "mode", "type"]].to_numpy()
     both = [
         many.assign(cell="", tests=[tests[number] for number in many.index]),
+        hidden.assign(cell="", tests=[[test] for test in hidden["test"]]),
         alone.assign(cell=list(map("/".join, points)), tests=[[test] for test in alone["test"]]),
     ]
     columns = ["host", "device", "suite", "cells", "cell", "tests", "speed", "detectable", "worse", "by_host"]
