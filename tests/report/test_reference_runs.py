@@ -6,6 +6,7 @@ import pytest
 from helpers import ROOT
 
 from gpuchar import load
+from gpuchar.report.datasheet import entries
 from gpuchar.suites.hierarchy.report import levels
 from gpuchar.suites.memory.plots import by_pool
 from gpuchar.suites.memory.report import evenness
@@ -39,3 +40,8 @@ def test_a_sinking_clock_does_not_count_as_uneven_memory(run):
     (sentence,) = evenness(run)
     deficit = float(re.search(r"none counts as slow.* the slowest is ([\d.]+)% below", sentence)[1])
     assert deficit < 2 or re.search("The GPU lowered its clock|vary too much", sentence)
+
+
+def test_each_latency_that_the_verdict_judges_stands_beside_its_expected_range(run):
+    shown = {entry.line.label: entry.expected for entry in entries(run)}
+    assert all(shown[f"Latency of {level}"] for level in ("L1", "near L2", "far L2", "DRAM"))

@@ -39,10 +39,12 @@ def levels(run: Run) -> dict[str, Level]:
 
 def on_plateau(run: Run, level: Level, metric: str, label: str = "") -> list[Headline]:
     """The point with the median latency. Bandwidth is read at the end, where the level before helps least."""
-    rows = sweep_rows(run, test=metric, metric=metric)
-    rows = rows[rows["size_bytes"].between(level.first_bytes, level.last_bytes)]
+    sweep = sweep_rows(run, test=metric, metric=metric)
+    rows = sweep[sweep["size_bytes"].between(level.first_bytes, level.last_bytes)]
+    # The last level has no end, and the verdict may have judged a size beyond its flat part.
+    of_level = sweep[sweep["size_bytes"] >= level.first_bytes] if math.isnan(level.capacity_bytes) else rows
     chosen = rows.tail(1) if metric == "bandwidth" else rows.sort_values("median")[len(rows) // 2 :][:1]
-    return [Headline.of(label, row, rows) for row in chosen.itertuples()]
+    return [Headline.of(label, row, of_level) for row in chosen.itertuples()]
 
 
 def _stated_sizes(run: Run, names: list[str]) -> dict[str, float]:
