@@ -135,7 +135,9 @@ def test_the_manuals_example_file(check, tmp_path):
     (tmp_path / "site.yaml").write_text(example)
     cells = CELLS | {"transfer/h2d/engine/pinned": record_of(5e10, variant="1GiB", readings=[{"pcie_width": 8}])}
     code, text = check(store_run(tmp_path / "run", cells).path, "--thresholds", tmp_path / "site.yaml")
-    assert code == 0 and "waived pcie_link" in text, text
+    assert code == 1 and "waived pcie_link" in text and "demands 64 GPUs" in text, text
+    (tmp_path / "site.yaml").write_text(example.partition("\n")[2])  # without the demands, which are its first line
+    assert check(tmp_path / "run", "--thresholds", tmp_path / "site.yaml")[0] == 0
 
 
 def test_bad_input(check, tmp_path):

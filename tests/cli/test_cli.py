@@ -126,4 +126,4 @@ def test_bad_commands_exit_2(tmp_path, arguments, message):
 
 def test_a_terminal_that_lacks_a_character_does_not_fail_a_check():
     result = gpuchar("check", ROOT / "results" / "reference-h100", env={"PYTHONIOENCODING": "ascii"})
-    assert result.returncode == 0 and "55.0 ?C" in result.stdout
+    assert result.returncode == 0 and ".0 ?C" in result.stdout

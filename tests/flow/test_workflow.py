@@ -40,7 +40,7 @@ def test_a_run_has_the_fixed_files_and_ends_with_its_figures(checkout):
     statuses = load(run).cells.set_index(["test", "mode"])["status"].to_dict()
     assert statuses == {(t, m): "ok" if m == "seq" else "skipped" for t in ("read", "copy") for m in ("seq", "con")}
     assert "/4] cpu/memory/" in output and "Memory read" in output
-    assert "for want of a GPU: 2 cells" in output
+    assert "because they need a GPU: 2 cells" in output
     assert f"Report: {run / 'report' / 'index.html'}" in output
     assert str(folder) not in (run / "notebooks" / "overview.ipynb").read_text()
 

@@ -16,11 +16,11 @@ with exit_on_error():  # a broken install must not end with Python's exit code 1
 
 # Each is a module, here or in a suite's folder, with `main(arguments) -> exit code`, imported when it is called.
 COMMANDS = {
-    "run": "measure and render a run; takes Snakemake's arguments",
-    "devices": "list the devices and their limits",
-    "doctor": "say what is missing, and how to fix it",
+    "run": "measure the GPUs and write the report; takes Snakemake's arguments",
+    "devices": "list the GPUs and their theoretical peaks",
+    "doctor": "check the installation, and say how to fix it",
     **{name: suite.command for name, suite in shipped().items() if suite.command},
-    "check": "give a run's verdict to scripts",
+    "check": "say whether a run passes, with an exit code for scripts",
     "health": "check this node's GPUs between jobs; for SLURM's epilog and for NHC",
     "compare": "compare runs, and show each GPU's history",
     "merge": "make one fleet from runs of single hosts, or add retests to a fleet",
@@ -28,7 +28,7 @@ COMMANDS = {
     "import": "read the output of nccl-tests, nvbandwidth, BabelStream or O2 into a run",
     "export": "write a run's tables as CSV, Parquet, JSON or ROOT",
     "publish": "build a static web site from runs",
-    "report": "render a stored run again; needs no GPU",
+    "report": "write a stored run's report again; needs no GPU",
     "ranks": "start a node's NCCL ranks; gpuchar calls this itself",
 }
 

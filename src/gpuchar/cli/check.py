@@ -21,7 +21,7 @@ def main(arguments: list[str]) -> int:
         metavar="FILE",
         help="a YAML file with bounds on figures, demands on the run, and waivers; replaces RUN/thresholds.yaml",
     )
-    parser.add_argument("--baseline", metavar="GOOD", help="a known-good run; a card that is slower than it fails")
+    parser.add_argument("--baseline", metavar="GOOD", help="a known-good run; a GPU that is slower than its GPUs fails")
     add_failure_options(parser)
     add_output_options(parser, CHECK_FORMATS)
     parser.add_argument(

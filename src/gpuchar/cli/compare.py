@@ -52,7 +52,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument(
         "--strict",
         action="store_true",
-        help="also fail if a cell or GPU is missing, or if the host is slower beside another GPU model",
+        help="also fail if a cell or GPU is missing, and count the host's timings even between GPU models",
     )
     parser.add_argument(
         "--gpu",

@@ -143,4 +143,4 @@ def open_folder(config: Config, folder: RunFolder, asked_for: Collection[str]) -
         if device.error:
             say(f"{device.label} cannot be used, so its cells will fail: {device.error}")
     if skipped := sum(cell.device == "cpu" and not config.known[cell.suite].on_cpu(cell) for cell in planned):
-        say(f"Skipped on cpu, for want of a GPU: {count(skipped, 'cell')}")
+        say(f"Skipped on cpu, because they need a GPU: {count(skipped, 'cell')}")

@@ -83,7 +83,7 @@ def _watch(job: Job, timeout_s: float, marks: dict[str, Path]) -> Record:
     if isinstance(result, Record):
         return result
     if status is not None and status < 0:
-        cause = ", perhaps for want of host memory" if -status == signal.SIGKILL else ""
+        cause = ", perhaps because the host ran out of memory" if -status == signal.SIGKILL else ""
         return record.fail("crash", f"the cell's process was killed by {signal.Signals(-status).name}{cause}")
     return record.fail("crash", f"the cell's process ended with exit code {status}")
 

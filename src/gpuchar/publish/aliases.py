@@ -43,7 +43,7 @@ def alias_key() -> bytes:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch(mode=0o600, exist_ok=False)
         path.write_text(secrets.token_hex(16) + "\n")
-        say(f"Made the aliases' key in {path}: keep it, and keep it secret")
+        say(f"Created the secret key for aliases in {path}. Keep it, and do not publish it.")
     source = KEY_VARIABLE if KEY_VARIABLE in os.environ else path
     key = (os.environb[KEY_VARIABLE.encode()] if source == KEY_VARIABLE else path.read_bytes()).strip()
     if len(key) < SHORTEST_KEY:

@@ -27,6 +27,6 @@ SUITE = Suite(
         "full": {"pools": list(POOLS)},
     },
     check=check,
-    command="the memory suite without Snakemake; takes O2's flags",
+    command="measure memory bandwidth without storing a run; takes the flags of ALICE O2's benchmark",
     on_cpu=lambda cell: cell.mode == "seq" and cell.test in IN_ORDER,
 )

@@ -24,9 +24,9 @@ from gpuchar.version import __version__
 # O2's short and long flag, our config key, whether it takes a list, and its meaning.
 FLAGS = (
     ("-t", "--test", "tests", True, "read write copy rread rwrite rcopy"),
-    ("-m", "--mode", "modes", True, "seq con dis"),
+    ("-m", "--mode", "modes", True, "seq (one chunk at a time), con (all chunks at once), dis (one kernel for all)"),
     ("-k", "--kind", "types", True, "int8_t int32_t uint64_t int4"),
-    ("-b", "--blockPool", "pools", True, "tuned (the default) sb mb ab cb"),
+    ("-b", "--blockPool", "pools", True, "blocks: tuned (default), sb (1), mb (SMs ÷ chunks), ab (1 per SM), cb (-g)"),
     ("-a", "--arbitrary", "chunks", True, "chunks as start:size"),
     ("-c", "--chunkSize", "chunk_size", False, "1 GiB by default; a bare number is GiB"),
     ("-f", "--freeMemFraction", "fraction", False, "share of free memory to allocate (0.95)"),

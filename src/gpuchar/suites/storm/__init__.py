@@ -73,7 +73,7 @@ SUITE = Suite(
     cells=lambda settings: [(name, ALL, ALL) for name in (BARE, *settings.wrappers)],
     presets={"quick": {"scale": 2}, "full": {"scale": 100}},
     exclusive_use=lambda cell: "host",
-    command="the launch storm alone, as a load for a profiler",
+    command="launch many small kernels, as a load for testing a profiler",
     in_process=lambda cell: cell.test == BARE,
     duration_s=lambda cell, settings: SECONDS_A_SCALE * settings.scale * settings.repeats,
 )
