@@ -93,7 +93,9 @@ def least_loss(comparison):
 def test_one_slow_cell_is_named_where_none_of_its_figures_shows(compared):
     comparison = compared(steady(0.02), steady(0.02, 3, "test == 'sync' and mode == 'host'", 0.2))
     assert not comparison.tally["worse"] and list(comparison.slower_families["cell"]) == ["launch/sync/host/all"]
-    assert sentence(comparison).endswith("Slower over a whole cell: launch/sync/host/all.")
+    assert "Slower over a whole cell: launch/sync/host/all. Only timings that depend on the host" in sentence(
+        comparison
+    )
 
 
 def test_what_narrows_and_what_widens(compared):

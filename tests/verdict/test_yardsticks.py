@@ -140,7 +140,8 @@ def test_a_waived_cause_explains_only_so_much_and_is_never_called_healthy(check,
     write_findings(run / "findings.csv", [shared])
     assert check(run)[0] == code
     assert code or (
-        "but is slow in arithmetic and matrix products" in sentence(run) and "2 findings waived" in sentence(run)
+        "but is slow in arithmetic, matrix products and tensor cores" in sentence(run)
+        and "2 findings waived" in sentence(run)
     )
 
 
