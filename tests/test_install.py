@@ -55,7 +55,8 @@ def test_an_installed_copy_does_the_main_job_in_an_empty_folder(repository, tmp_
     subprocess.run([prefix / "bin/python", "-m", "pip", "install", "-q", *offline, target], check=True)
 
     workflow = packages / "gpuchar" / "_workflow"
-    references = {p.relative_to(ROOT) for n in ("summary.csv", "manifest.json") for p in ROOT.glob(f"results/ref*/{n}")}
+    shipped_files = "summary.csv", "findings.csv", "manifest.json"
+    references = {p.relative_to(ROOT) for n in shipped_files for p in ROOT.glob(f"results/ref*/{n}")}
     assert {p.relative_to(workflow) for p in workflow.glob("results/**/*") if p.is_file()} == references
 
     empty.mkdir()

@@ -6,6 +6,7 @@ from helpers import measure_cell, open_cell
 from small_suites import shorten
 from stored_runs import record_of, store_run
 
+from gpuchar.compare.cards import history_of
 from gpuchar.errors import NotReached
 from gpuchar.publish.aliases import Aliases
 from gpuchar.publish.copies import copy_run
@@ -84,7 +85,7 @@ def test_a_slow_sm_is_named(tmp_path, planted, words):
 def test_a_copy_with_aliases_is_the_same_for_any_order_of_the_sms(tmp_path):
     def published(name, key, **values):
         run = run_of(tmp_path / name, **values)
-        copy = copy_run(run, tmp_path / f"{name}-copy", Aliases(key, [run]))
+        copy, _ = copy_run(run, history_of(run), tmp_path / f"{name}-copy", Aliases(key, [run]))
         return copy.folder.raw(next(iter(copy.records))).read_text()
 
     shuffled = {"cycles": np.roll(CYCLES, 5), "rates": RATES[::-1]}
@@ -94,5 +95,5 @@ def test_a_copy_with_aliases_is_the_same_for_any_order_of_the_sms(tmp_path):
 
 def test_a_slow_sm_stays_a_finding_in_such_a_copy(tmp_path):
     run = run_of(tmp_path / "run", rates=with_sm_37(RATES, 0.5))
-    copy = copy_run(run, tmp_path / "copy", Aliases(b"k" * 16, [run]))
+    copy, _ = copy_run(run, history_of(run), tmp_path / "copy", Aliases(b"k" * 16, [run]))
     assert warnings(copy) == [("slow_sm", "Part of the chip is slower than the rest: an SM computes 50% slower.")]
