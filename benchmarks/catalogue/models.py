@@ -35,9 +35,9 @@ CELLS = (
 PINNED_SHARES = {3: 0.61, 4: 0.67, 5: 0.62}  # by PCIe generation
 C2C_SHARE, C2C_LINK = 0.67, 44.712e9
 MEMORY_CELLS = {
-    "read": ("memory/*read/*", "hierarchy/bandwidth/*", "hierarchy/strides/*"),
+    "read": ("memory/*read/*", "hierarchy/bandwidth/*", "hierarchy/strides/*", "hierarchy/occupancy/*"),
     "write": ("memory/*write/*",),
-    "copy": ("memory/*copy/*", "hierarchy/stream/*"),
+    "copy": ("memory/*copy/*", "hierarchy/stream/*", "integrity/memory/*"),
 }
 
 
