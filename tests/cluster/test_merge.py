@@ -79,7 +79,7 @@ def test_wrong_data_stays_for_as_long_as_the_card_is_in_the_fleet(run, merge, fl
     merge(run("a", 1, {"good": 1, "bad": WRONG}), run("b", 1, {"other": 1}))
     merge(run("a", 2, {"bad": 1, "good": 1}))
     assert errors(fleet) == errors(fleet / "nodes/a") == [("wrong_data", "a", "gpu0")]
-    assert "on a on 2026-01-01" in (message := load(fleet).finding_list[0].message) and "offset 4096" in message
+    assert "another run, on 2026-01-01" in (message := load(fleet).finding_list[0].message) and "offset 4096" in message
 
     merge(run("b", 3, {"bad": 1}), "--repair")
     assert errors(fleet) == [("incomplete_node", "a", ""), ("wrong_data", "a", "gpu0"), ("wrong_data", "b", "gpu0")]

@@ -19,13 +19,12 @@ import yaml
 
 from gpuchar.cluster.gathering import aggregate_fleet
 from gpuchar.cluster.host_runs import HostRun, completed, copied, read_host_run, runs_in_fleet
+from gpuchar.cluster.wrong_data import keep_in_force, wrong_data_in
 from gpuchar.devices.models import gpus_shown
 from gpuchar.errors import GpucharError
-from gpuchar.findings import KINDS, Finding, finding
 from gpuchar.hosts import host_list
 from gpuchar.store import FORMAT_VERSION
 from gpuchar.store.atomic import naming_the_disk, write_atomically
-from gpuchar.store.findings import read_findings, write_findings
 from gpuchar.store.folder import RunFolder
 from gpuchar.store.locks import locked
 from gpuchar.store.manifest import Manifest, Node, read_manifest, write_manifest
@@ -76,6 +75,8 @@ def _read_inputs(paths: Sequence[Path], fleet: RunFolder) -> tuple[list[HostRun]
     for place, path in {path.resolve(): path for path in paths}.items():
         if place == target:  # as results/* has it
             continue
+        if any(place.is_relative_to(target / kept) for kept in ("nodes", "history")):
+            raise GpucharError(f"{path} is among the fleet's own runs, which a merge moves. Give a folder outside it")
         if not (path / "nodes").exists():
             runs.append(read_host_run(RunFolder(path), given_in=path))
             continue
@@ -83,6 +84,12 @@ def _read_inputs(paths: Sequence[Path], fleet: RunFolder) -> tuple[list[HostRun]
         runs += (found := list(runs_in_fleet(RunFolder(path), fleets[path].nodes, path)))
         _require_runs(path, fleets[path].nodes, found, "Only a whole fleet can be merged")
     return runs, fleets
+
+
+def _merit(run: HostRun) -> tuple[bool, bool, bool, bool, Path]:
+    """Of several copies of one run, the fleet takes the one with the most merit, whatever the order of the inputs."""
+    has_samples, is_of_fleet = (run.folder.path / "raw").exists(), run.given_in != run.folder.path
+    return not run.note.removed, bool(run.note.incomplete), has_samples, is_of_fleet, run.folder.path
 
 
 def _change_of_cards(before: HostRun, after: HostRun) -> str:
@@ -139,30 +146,6 @@ def _settled(fleet: RunFolder, runs: list[HostRun]) -> list[HostRun]:
             run = run.moved_to(_place_in_history(fleet, run))
         settled.append(run)
     return settled
-
-
-def _wrong_data(run: HostRun) -> dict[str, Finding]:
-    """By device."""
-    return {found.device: found for found in read_findings(run.folder.findings) if found.code == "wrong_data"}
-
-
-def _keep_wrong_data_in_force(runs: Iterable[HostRun], present: Iterable[HostRun]) -> None:
-    """The finding goes into the run that has the card now, so every reader of that run sees it."""
-    evidence = []
-    for run in runs:
-        wrong = _wrong_data(run)
-        evidence += [(d.identity, run, wrong[d.name]) for d in run.manifest.devices if d.identity and d.name in wrong]
-    evidence.sort(key=lambda item: (item[2].next_step == KINDS["wrong_data-earlier"]["next_step"], item[1].order))
-    first = {card: (run, found) for card, run, found in reversed(evidence)}
-    for run in (run for run in present if run.cards & first.keys()):
-        kept, known = [], _wrong_data(run)
-        for device in run.manifest.devices:
-            if device.identity in first and device.name not in known:
-                origin, found = first[device.identity]
-                facts = {"place": origin.host, "day": origin.manifest.started.date(), "reported": found.message}
-                kept.append(finding("wrong_data-earlier", run.host, device.name, "", **facts))
-        if kept:
-            write_findings(run.folder.findings, [*kept, *read_findings(run.folder.findings)])
 
 
 def _nodes(runs: Iterable[HostRun], present: list[HostRun], listed: dict[str, Node]) -> Iterator[Node]:
@@ -248,7 +231,9 @@ def merge(paths: Sequence[Path], fleet: RunFolder, repair: bool, remove: Collect
     earlier_nodes = earlier.nodes if earlier else ()
     stored, (given, fleets) = list(runs_in_fleet(fleet, earlier_nodes)), _read_inputs(paths, fleet)
     digests = {run.note.digest for run in stored}
-    new = list({run.note.digest: run for run in reversed(given) if run.note.digest not in digests}.values())
+    new_by_digest = {run.note.digest: run for run in sorted(given, key=_merit) if run.note.digest not in digests}
+    new = list(new_by_digest.values())
+    skipped = [run for run in given if run is not new_by_digest.get(run.note.digest)]
     staying = [node for node in earlier_nodes if node.name not in remove]
     _require_runs(fleet.path, staying, [*stored, *new], "Merge runs of these hosts, or take them out with --remove")
     listed = {node.name: node for manifest in fleets.values() for node in manifest.nodes}
@@ -266,8 +251,9 @@ def merge(paths: Sequence[Path], fleet: RunFolder, repair: bool, remove: Collect
         shutil.rmtree(staging / "new", ignore_errors=True)
         staged = [copied(run, staging / "new" / str(number), samples) for number, run in enumerate(new)]
         hosts = _by_host([*(completed(run, run.folder) for run in stored), *staged])
-        for run in (run for runs in hosts.values() for run in runs):
-            _wrong_data(run)  # refuses a damaged file
+        # Another copy of a run may have inherited wrong data in its own fleet.
+        copies = (run for run in skipped if run.folder.findings.exists())
+        evidence = list(wrong_data_in([*(run for runs in hosts.values() for run in runs), *copies]))
         if fleet.manifest.exists():
             fleet.manifest.replace(fleet.before_merge)
         for host in hosts.keys() & set(remove):
@@ -281,7 +267,7 @@ def merge(paths: Sequence[Path], fleet: RunFolder, repair: bool, remove: Collect
 
     runs = sorted((run for of_host in hosts.values() for run in of_host), key=lambda run: run.order)
     present = [of_host[-1] for of_host in hosts.values() if not of_host[-1].note.removed]
-    _keep_wrong_data_in_force(runs, present)
+    keep_in_force(evidence, present)
     nodes = {name: node for name, node in listed.items() if node.state == "missing" and name not in remove}
     nodes |= {node.name: node for node in _nodes(runs, present, listed)}
     manifest = _manifest(fleet.path.resolve().name, present, nodes.values(), earlier)
@@ -298,7 +284,7 @@ def merge(paths: Sequence[Path], fleet: RunFolder, repair: bool, remove: Collect
         added=latest - had,
         retested=latest & had,
         older=len(new) - len(latest),
-        known=len(given) - len(new),
+        known=len(skipped),
         warnings=list(_warnings(hosts, present)),
     )
 

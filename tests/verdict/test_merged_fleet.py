@@ -1,0 +1,78 @@
+"""What a merged fleet is judged by, and what a retest does not clear."""
+
+from functools import partial
+
+import pytest
+from dated_runs import WRONG, dated_run
+from helpers import contents, in_this_process
+from stored_runs import READ
+
+from gpuchar import load
+from gpuchar.store.cells import WHOLE_HOST, Cell, Record, write_record
+from gpuchar.store.folder import RunFolder
+from gpuchar.verdict.runs import aggregate
+
+
+@pytest.fixture
+def run(tmp_path):
+    return partial(dated_run, tmp_path / "runs")
+
+
+@pytest.fixture
+def fleet(tmp_path):
+    return tmp_path / "the fleet"
+
+
+@pytest.fixture
+def merge(capsys, fleet):
+    def merged(*arguments, to=fleet, code=0):
+        found, text = in_this_process(capsys, "merge", *arguments, "--to", to, "--no-report")
+        assert found == code, text
+        return text
+
+    return merged
+
+
+def errors(path):
+    return sorted((f.code, f.host, f.device) for f in load(path).finding_list if f.severity == "error")
+
+
+def test_wrong_data_of_an_unknown_card_stays_until_one_of_the_suspects_is_replaced(run, merge, fleet):
+    folder, record = RunFolder(run("a", 1, {"x": 1, "y": 1})), Record().fail("wrong_data", "the sums differ")
+    record.note(suspects=WHOLE_HOST)
+    write_record(folder.raw(Cell("gpu0", *READ.split("/"))), record)
+    aggregate(folder)
+    merge(folder.path)
+    for day in (2, 3):
+        merge(run("a", day, {"y": 1, "x": 1}))
+        assert errors(fleet) == errors(fleet / "nodes/a") == [("wrong_data", "a", "")]
+        assert "on 2026-01-01" in (message := load(fleet).finding_list[0].message) and "the sums differ" in message
+    merge(run("a", 4, {"x": 1, "new": 1}), "--repair")
+    assert errors(fleet) == []
+
+
+def test_inherited_wrong_data_counts_beside_a_plain_copy_of_the_run_and_names_no_host(run, merge, fleet, tmp_path):
+    retest = run("b", 2, {"x": 1})
+    merge(run("former-host", 1, {"x": WRONG}), retest, "--remove", "former-host")
+    node, message = fleet / "nodes/b", load(fleet).finding_list[0].message
+    assert not any(b"former-host" in data for data in contents(node).values())
+    for number, merges in enumerate([[(retest, node)], [(node, retest)], [(retest,), (node,)]]):
+        for inputs in merges:
+            merge(*inputs, to=(other := tmp_path / str(number)))
+        assert errors(other) == [("wrong_data", "b", "gpu0")]
+        merge(run("b", 3 + number, {"x": 1}), to=other)
+        assert load(other).finding_list[0].message == message
+
+
+def test_of_two_copies_of_a_run_the_same_one_is_taken_in_either_order(run, merge, fleet, tmp_path):
+    inputs = [run("a", 1, {"x": 1}), run("b", 1, {"y": 1})]
+    merge(*inputs, "--remove", "b", "--no-samples")
+    for number, order in enumerate([(fleet, *inputs), (*inputs, fleet)]):
+        merge(*order, to=(other := tmp_path / str(number)))
+        assert [path.parent.name for path in sorted(other.glob("nodes/*/raw"))] == ["a", "b"]
+
+
+def test_an_input_among_the_fleets_own_runs_is_refused(run, merge, fleet):
+    merge(run("a", 1, {"x": 1}))
+    before = contents(copied_back := run("b", 1, {"y": WRONG}).rename(fleet / "nodes/b"))
+    assert "among the fleet's own runs" in merge(copied_back, code=2) and contents(copied_back) == before
