@@ -14,6 +14,7 @@ from gpuchar.verdict.runs import open_run, sharing_verdict
 
 SECOND = CARD.model_copy(update={"name": "gpu1", "uuid": "GPU-2", "serial": "<b>7"})
 CPU = CARD.model_copy(update={"name": "cpu", "backend": "cpu", "uuid": "cpu"})
+MIG = {"model": "NVIDIA H100 80GB HBM3 MIG 3g.40gb", "pci_address": "0000:1b:00.0"}
 CONTRACT = """require: {cards: 2, model: h100, suites: [Memory], max-age: 7 Days}
 thresholds: [{test: read, min: 3000 GB/s}, {test: read, min_share: 80%}, {model: B200, min: 1 GB/s}]"""
 
@@ -38,7 +39,7 @@ def test_the_real_run_is_accepted(tmp_path):
     run = run_of(tmp_path)
     assert main(["check", str(tmp_path)]) == 0
     text = sheet_text(run)
-    assert "Accepted. Every clause is met on 2 cards." in text
+    assert "Accepted. Every clause that applies is met on 2 cards. Clauses that apply to no card: T3." in text
     assert "3,150 GB/s memory read seq int4 tuned bandwidth, on node1 gpu1 +5.0% 2 of 2 pass" in text
     assert "node1 gpu0 GPU-1 +10.0% +23.1% pass" in text and "does not apply" in text and "&lt;b&gt;7" in text
 
@@ -62,6 +63,7 @@ def test_a_card_that_keeps_every_bound_but_gave_wrong_data_is_not_accepted(tmp_p
         ((), {"days": -3}, "in the future"),
         ((CARD,), {}, "demands 2 GPUs, but the run has 1 working GPU"),
         ((CARD, SECOND.model_copy(update={"uuid": "GPU-1"})), {}, "the run has 1 working GPU"),
+        ([card.model_copy(update=MIG) for card in (CARD, SECOND)], {}, "the run has 1 working GPU"),
         ((CARD, SECOND.model_copy(update={"model": "A100"})), {}, "the model h100, but the run has 1 × A100"),
         ((), {"contract": "require: {suites: memory compute}"}, "the suite compute, but it has no figures on 2 cards"),
         ((CPU,), {"contract": "require: {max_age: 1w}"}, "the run measured the CPU of node1"),

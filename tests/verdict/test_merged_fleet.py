@@ -8,6 +8,7 @@ from helpers import contents, in_this_process
 from stored_runs import READ
 
 from gpuchar import load
+from gpuchar.report import acceptance
 from gpuchar.store.cells import WHOLE_HOST, Cell, Record, write_record
 from gpuchar.store.folder import RunFolder
 from gpuchar.verdict.runs import aggregate
@@ -76,3 +77,48 @@ def test_an_input_among_the_fleets_own_runs_is_refused(run, merge, fleet):
     merge(run("a", 1, {"x": 1}))
     before = contents(copied_back := run("b", 1, {"y": WRONG}).rename(fleet / "nodes/b"))
     assert "among the fleet's own runs" in merge(copied_back, code=2) and contents(copied_back) == before
+
+
+def test_hosts_are_removed_by_a_host_list(run, merge, fleet):
+    merge(*(run(f"n0{number}", 1, {str(number): 1}) for number in range(4)))
+    assert "Removed 3 hosts" in merge("--remove", "n[01-02]", "--remove", "n02,n03")
+    assert [node.name for node in load(fleet).manifest.nodes] == ["n00"]
+
+
+def test_a_retest_with_the_fleets_copies_has_no_other_settings(run, merge, fleet):
+    merge(run("a", 1, {"x": 1}), run("b", 1, {"y": 1}))
+    copies = {"health": {"thresholds": str(fleet / "thresholds.yaml")}, "cluster": {"baseline": str(fleet)}}
+    assert "Warning" not in merge(run("b", 2, {"y": 1}, config=copies))
+
+
+def with_thresholds(path, text):
+    RunFolder(path).thresholds.write_text(text)
+    return path
+
+
+def test_the_thresholds_of_any_input_are_taken_and_those_that_are_not_are_named(run, merge, fleet):
+    merge(run("a", 1, {"x": 1}), with_thresholds(run("b", 2, {"y": 1.1}), "thresholds: {min: 3100 GB/s}"))
+    assert errors(fleet) == [("threshold", "a", "gpu0")]
+    lenient = with_thresholds(run("a", 3, {"x": 1}), "thresholds: {min: 1 GB/s}")
+    assert "not by the other thresholds of a." in merge(lenient)
+    assert errors(fleet) == errors(fleet / "nodes/a") == [("threshold", "a", "gpu0")]
+    assert "Not accepted. Clauses that fail: H." in "".join(acceptance.sheet(load(fleet / "nodes/a")))
+    RunFolder(fleet).thresholds.unlink()
+    merge(run("c", 4, {"z": 1}))
+    assert not RunFolder(fleet).thresholds.exists()
+
+
+@pytest.mark.parametrize("has_copies", [False, True])
+def test_a_node_has_the_verdict_that_its_fleet_gives_it(run, merge, fleet, has_copies):
+    contract = "{require: {cards: 2}, thresholds: {test: read, min: 1500 GB/s}, waive: pcie_link}"
+    narrow = {"x": {"pcie_width": 8}}
+    runs = [run("a", 1, {"x": 0.55}, readings=narrow), run("b", 1, {"y": 0.45})]
+    assert {f.code for f in load(runs[0]).finding_list if f.counts} == {"low_bandwidth", "pcie_link"}
+    merge(*(with_thresholds(path, contract) if has_copies else path for path in runs))
+    with_thresholds(fleet, contract)
+    for path, codes in ((fleet, ["threshold"]), (fleet / "nodes/a", []), (fleet / "nodes/b", ["threshold"])):
+        assert [f.code for f in load(path).finding_list if f.counts] == codes
+        assert bool(list(acceptance.sheet(load(path)))) == (path == fleet)
+    with_thresholds(fleet, "require: {max_age: 1h}")
+    RunFolder(fleet).node("a").thresholds.unlink(missing_ok=True)
+    assert errors(fleet / "nodes/a") == [("contract", "", "")]

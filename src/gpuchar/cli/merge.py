@@ -3,8 +3,10 @@
 from pathlib import Path
 
 from gpuchar.cli import parser_for
+from gpuchar.cli.output import option
 from gpuchar.cluster.gathering import tell_nodes
 from gpuchar.cluster.merging import Merged, holding, merge
+from gpuchar.config.cluster import expand_hosts
 from gpuchar.hosts import host_list
 from gpuchar.report.commands import in_terminal
 from gpuchar.report.last_lines import last_lines
@@ -15,11 +17,11 @@ from gpuchar.units import count
 from gpuchar.verdict.runs import open_run, sharing_verdict
 
 
-def _tell(merged: Merged, removed: list[str]) -> None:
+def _tell(merged: Merged, removed: set[str]) -> None:
     for hosts, text in (
         (merged.added, "Added {}"),
         (merged.retested, "Replaced the results of {}. The earlier ones are in history/"),
-        (removed, "Removed {}. Their results are in history/"),
+        (removed, "Removed {}. The results are in history/"),
     ):
         if hosts:
             say(text.format(f"{count(len(hosts), 'host')}: {host_list(hosts)}") + ".")
@@ -37,13 +39,20 @@ def main(arguments: list[str]) -> int:
     add("runs", metavar="RUN", nargs="*", type=Path, help="the folder of one host's run, or of a fleet; in any order")
     add("--to", metavar="FLEET", required=True, type=Path, help="a new folder, or a fleet to add the runs to")
     add("--repair", action="store_true", help="accept that a host has other GPUs than in its earlier run")
-    add("--remove", metavar="HOST", action="append", default=[], help="take this host out of the fleet; repeatable")
+    add(
+        "--remove",
+        metavar="HOST",
+        type=option(expand_hosts),
+        action="extend",
+        default=[],
+        help="take a host, or a list such as gpu[07-08], out of the fleet; may be repeated",
+    )
     add("--no-samples", action="store_true", help="do not copy raw/, which takes several megabytes for each GPU")
     add("--no-report", action="store_true", help="only merge; gpuchar report makes the report later")
     options = parser.parse_intermixed_args(arguments)
     fleet, paths = RunFolder(options.to.expanduser()), [path.expanduser() for path in options.runs]
     with holding(fleet, paths):
-        _tell(merge(paths, fleet, options.repair, options.remove, not options.no_samples), options.remove)
+        _tell(merge(paths, fleet, options.repair, options.remove, not options.no_samples), set(options.remove))
         if options.no_report:
             say(f"To make the report: {in_terminal('report', fleet.path)}")
             return 0

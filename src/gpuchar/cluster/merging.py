@@ -225,6 +225,12 @@ def _adopt_files(fleet: RunFolder, sources: Sequence[Path]) -> None:
             write_atomically(target, source.read_bytes())
 
 
+def _other_thresholds(fleet: RunFolder, runs: Iterable[HostRun]) -> Iterator[str]:
+    own = fleet.thresholds.read_bytes() if fleet.thresholds.exists() else None
+    if hosts := [run.host for run in runs if (file := run.folder.thresholds).exists() and file.read_bytes() != own]:
+        yield f"The fleet is judged by {fleet.thresholds}, and not by the other thresholds of {host_list(hosts)}."
+
+
 def merge(paths: Sequence[Path], fleet: RunFolder, repair: bool, remove: Collection[str], samples: bool) -> Merged:
     """To be called within `holding`."""
     earlier, staging = _present_manifest(fleet), fleet.state / "merge"
@@ -272,7 +278,9 @@ def merge(paths: Sequence[Path], fleet: RunFolder, repair: bool, remove: Collect
     nodes |= {node.name: node for node in _nodes(runs, present, listed)}
     manifest = _manifest(fleet.path.resolve().name, present, nodes.values(), earlier)
     oldest_first = sorted(fleets, key=lambda path: fleets[path].started)
-    _adopt_files(fleet, [*oldest_first, _typical(present).folder.path])
+    given_digests = {run.note.digest for run in given}
+    of_inputs = sorted((run for run in present if run.note.digest in given_digests), key=lambda run: run.order)
+    _adopt_files(fleet, [*oldest_first, *(run.folder.path for run in of_inputs)])
     for path in oldest_first:
         add_network(RunFolder(path), fleet)
     write_atomically(fleet.config, yaml.safe_dump(manifest.config, sort_keys=False, default_flow_style=None))
@@ -285,7 +293,7 @@ def merge(paths: Sequence[Path], fleet: RunFolder, repair: bool, remove: Collect
         retested=latest & had,
         older=len(new) - len(latest),
         known=len(skipped),
-        warnings=list(_warnings(hosts, present)),
+        warnings=[*_warnings(hosts, present), *_other_thresholds(fleet, of_inputs)],
     )
 
 

@@ -22,7 +22,6 @@ from gpuchar.verdict.thresholds import SELECTORS
 ALL_CARDS, FAILING_CARDS = 64, 1000
 """Up to so many cards each has a row. A larger fleet has rows for the cards that fail."""
 MARGINS_A_TABLE = 8
-OWN_CODES = {("threshold", "error"), ("contract", "error")}
 
 
 class Clause(NamedTuple):
@@ -70,8 +69,10 @@ def _threshold(number: int, threshold: Threshold, rows: pd.DataFrame) -> Clause:
 
 
 def _other_findings(verdict: Verdict) -> Clause:
-    """A card that keeps every bound but gave wrong data must not be accepted."""
-    others = [f for f in verdict.findings if f.counts and (f.code, f.severity) not in OWN_CODES]
+    """A card that keeps every bound must not be accepted if it gave wrong data, or misses a threshold of its fleet."""
+    missed = verdict.clauses[~verdict.clauses["passed"]]
+    own = {("contract", "", ""), *(("threshold", row.host, row.device) for row in missed.itertuples())}
+    others = [f for f in verdict.findings if f.counts and (f.code, f.host, f.device) not in own]
     places, codes = {(f.host, f.device) for f in others}, list(dict.fromkeys(f.code for f in others))
     found = f"{count(len(others), 'finding')}: {first_few(codes)}" if others else "there is none"
     if waived := list(dict.fromkeys(f.code for f in verdict.findings if f.waived and f.severity != "note")):
@@ -93,7 +94,7 @@ def _rows(run: JudgedRun, clauses: list[Clause]) -> list[Row]:
 
 def sheet(run: JudgedRun) -> Iterator[Markup]:
     verdict = run.verdict
-    if not (verdict.policy.thresholds or verdict.demands):
+    if not (run.has_own_thresholds and (verdict.policy.thresholds or verdict.demands)):
         return
     demands = [Clause(f"R{n}", d.wanted, d.found, d.met, d.failed_by) for n, d in enumerate(verdict.demands, 1)]
     demands.append(_other_findings(verdict))
@@ -115,6 +116,7 @@ def sheet(run: JudgedRun) -> Iterator[Markup]:
             demands=demands,
             thresholds=thresholds,
             missed=[clause.label for clause in (*demands, *thresholds) if clause.passed is False],
+            unused=[clause.label for clause in thresholds if clause.passed is None],
             failing=len(failing),
             rows=rows if len(rows) <= ALL_CARDS else failing[:FAILING_CARDS],
             passing_hosts=host_list(hosts - {row.device.host for row in failing}),

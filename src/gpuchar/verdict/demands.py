@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gpuchar.analysis.run import Run
 from gpuchar.analysis.tables import Card, distinct
+from gpuchar.devices.models import is_partition
 from gpuchar.findings import Finding, finding
 from gpuchar.hosts import host_list
 from gpuchar.store.manifest import Device
@@ -45,8 +46,9 @@ def _origin(run: Run) -> Demand:
 
 
 def _number(run: Run, wanted: int) -> Demand:
-    """By UUID, so that a card cannot count twice."""
-    found = len({device.uuid for device in run.devices if device.backend != "cpu" and not device.error})
+    """By UUID, so that a card cannot count twice. The parts of a split card have several UUIDs and one slot."""
+    working = (device for device in run.devices if device.backend != "cpu" and not device.error)
+    found = len({(d.host, (d.pci_address or "").partition(".")[0]) if is_partition(d) else d.uuid for d in working})
     return Demand(count(wanted, "GPU"), f"the run has {count(found, 'working GPU')}", found == wanted)
 
 

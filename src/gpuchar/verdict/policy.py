@@ -99,6 +99,10 @@ class Policy(Section):
     thresholds: Annotated[tuple[Threshold, ...], BeforeValidator(_listed), Field(max_length=MAX_THRESHOLDS)] = ()
     waive: Annotated[Annotated[tuple[str, ...], list_of(parse_waiver)] | None, Auto] = None
 
+    def for_one_node(self) -> Self:
+        """A fleet's, whose number of cards is that of all nodes."""
+        return self.model_copy(update={"require": self.require and self.require.model_copy(update={"cards": None})})
+
     @classmethod
     def known_keys(cls) -> list[str]:
         return [*cls.model_fields, *(f"require.{key}" for key in Requirements.model_fields)]

@@ -47,18 +47,33 @@ class JudgedRun(Run):
     ) -> Verdict:
         """A policy that is given takes the place of the run's own thresholds file, and of its fleet's."""
         from_fleet = [f for f in self.from_fleet if policy is None or f.code != "threshold"]
-        if policy is None and self.folder.thresholds.exists():
+        if policy is None and self.has_own_thresholds:
             policy = read_policy(self.folder.thresholds, self)
+        elif policy is None and self._fleet:
+            policy = self._fleet.verdict.policy.for_one_node()
         return judge(self, policy, baseline, waivers, from_fleet)
+
+    @cached_property
+    def _fleet(self) -> "JudgedRun | None":
+        """The one that has this run among its nodes."""
+        fleet = RunFolder(self.path.resolve().parent.parent)
+        if fleet.node(self.name).path == self.path.resolve() and fleet.manifest.exists() and has_summary(fleet):
+            return None if (whole := open_run(fleet.path)).damage else whole
+        return None
+
+    @property
+    def has_own_thresholds(self) -> bool:
+        """A node's copy of its fleet's file is not its own."""
+        if not (own := self.folder.thresholds).exists():
+            return False
+        of_fleet = self._fleet.folder.thresholds if self._fleet else None
+        return not (of_fleet and of_fleet.exists() and of_fleet.read_bytes() == own.read_bytes())
 
     @cached_property
     def from_fleet(self) -> list[Finding]:
         """What its fleet found about this node. A copy that has left the fleet's folder has that in a file."""
-        fleet = RunFolder(self.path.resolve().parent.parent)
-        if fleet.node(self.name).path == self.path.resolve() and fleet.manifest.exists() and has_summary(fleet):
-            whole = open_run(fleet.path)
-            if not whole.damage:
-                return whole.about_node(self.name)
+        if self._fleet:
+            return self._fleet.about_node(self.name)
         return read_findings(self.folder.from_fleet) if self.folder.from_fleet.exists() else []
 
     @property
