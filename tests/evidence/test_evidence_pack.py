@@ -150,12 +150,28 @@ def test_a_host_with_a_failing_port(fleet, pack, tmp_path):
     assert not re.search(rb"rack1-[abc\[]", b" ".join(contents(top).values()))
 
 
-def test_a_missed_threshold(fleet, pack, tmp_path):
-    (tmp_path / "contract.yaml").write_text("thresholds:\n  - {suite: memory, min: 2998 GB/s}\n")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_missed_threshold(fleet, pack, tmp_path, encoding):
+    bounds = "thresholds:\n- {suite: memory, min: 2998 GB/s}\n"
+    (tmp_path / "contract.yaml").write_text(f"# the price\nRequire: {{cards: 8}}\n{bounds}", encoding)
     top = pack(fleet, "--thresholds", tmp_path / "contract.yaml", "--device", "rack1-a:gpu2")
     assert "2,997 GB/s 3,000 GB/s (4 GPUs)" in text_of(top) and "a threshold" in text_of(top)
     config = yaml.safe_load((top / commands_of(top)[0][-1]).read_text())
-    assert (top / config["health"]["thresholds"]).read_text() == (tmp_path / "contract.yaml").read_text()
+    assert (top / config["health"]["thresholds"]).read_text() == bounds
+
+
+def test_the_command_expects_the_hosts_gpus_only_where_they_are_the_fault(pack, tmp_path):
+    for day, expected, kept in ((1, 2, None), (2, 3, 3)):
+        top = pack(dated_run(tmp_path, "a", day, {"x": WRONG, "y": 1}, config={"health": {"expect_cards": expected}}))
+        assert yaml.safe_load((top / commands_of(top)[0][-1]).read_text())["health"]["expect_cards"] == kept
+
+
+def test_a_gpu_that_has_left_the_fleet_is_packed_from_the_run_that_the_refusal_names(pack, tmp_path, capsys):
+    runs = dated_run(tmp_path, "a", 1, {"x": WRONG}), dated_run(tmp_path, "a", 2, {"y": 1})
+    in_this_process(capsys, "merge", *runs, "--repair", "--no-report", "--to", tmp_path / "fleet")
+    options = "--device", uuid_of("x")
+    code, said = in_this_process(capsys, "evidence", tmp_path / "fleet", "--to", tmp_path / "case.zip", *options)
+    assert code == 2 and "offset 4096" in text_of(pack(said.strip().rpartition("its runs: ")[2], *options))
 
 
 @pytest.mark.parametrize(
@@ -166,6 +182,7 @@ def test_a_missed_threshold(fleet, pack, tmp_path):
         ("", ("--device", "gpu9"), "is not the name, UUID or serial number"),
         ("", ("--host", "rack9"), "has no host rack9"),
         ("", ("--to", "case.pdf"), "must name a file that ends in"),
+        ("", ("--baseline", DATA / "format-2"), "has no card of this run's model"),
         ("nodes", (), "is not a run"),
     ],
 )
@@ -179,6 +196,7 @@ def test_refusals(fleet, tmp_path, capsys, monkeypatch, run, options, message):
 def test_runs_of_earlier_releases(pack, name):
     card = load(DATA / name).devices[0]
     top = pack(DATA / name, "--host", card.host)
+    assert ".Conditions" not in text_of(top)
     assert card.uuid in text_of(top) and list(top.glob("hosts/*/raw/**/*.csv"))
 
 

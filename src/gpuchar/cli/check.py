@@ -4,11 +4,11 @@ from pathlib import Path
 
 from gpuchar.cli import parser_for
 from gpuchar.cli.output import add_failure_options, add_output_options, give_outcome, option
-from gpuchar.errors import EXIT_FINDING, GpucharError
+from gpuchar.errors import EXIT_FINDING
 from gpuchar.fields import one_of
 from gpuchar.report.check_formats import CHECK_FORMATS
 from gpuchar.verdict.check import outcome_of
-from gpuchar.verdict.runs import baseline_rows, open_run_or_reference
+from gpuchar.verdict.runs import given_baseline, open_run_or_reference
 from gpuchar.verdict.thresholds import read_policy
 
 
@@ -33,11 +33,7 @@ def main(arguments: list[str]) -> int:
     )
     options = parser.parse_args(arguments)
     run = open_run_or_reference(options.run)
-    baseline = baseline_rows(options.baseline, "--baseline") if options.baseline else None
-    if baseline is not None and not baseline["model"].isin([device.model for device in run.devices]).any():
-        raise GpucharError(
-            f"--baseline: {options.baseline} has no card of this run's model, only {baseline['model'].iloc[0]}"
-        )
+    baseline = given_baseline(options.baseline, run)
     policy = read_policy(options.thresholds, run) if options.thresholds else None
     verdict = run.judged_by(policy, baseline, options.waive)
     outcome = outcome_of(run, verdict, options.fail_on, options.figures == "headline")

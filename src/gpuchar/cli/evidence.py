@@ -12,7 +12,7 @@ from gpuchar.evidence.subjects import Secrecy, choose, subjects
 from gpuchar.store.folder import RunFolder
 from gpuchar.terminal import printable, say
 from gpuchar.units import count, first_few, show
-from gpuchar.verdict.runs import JudgedRun, baseline_rows, open_run, open_run_or_reference
+from gpuchar.verdict.runs import JudgedRun, given_baseline, open_run, open_run_or_reference
 from gpuchar.verdict.thresholds import read_policy
 
 MOST_SUBJECTS = 1000
@@ -46,7 +46,7 @@ def main(arguments: list[str]) -> int:
     archive_suffix(target)
 
     run = _fleet_of(given) or given
-    baseline = baseline_rows(options.baseline, "--baseline") if options.baseline else None
+    baseline = given_baseline(options.baseline, run)
     verdict = run.judged_by(read_policy(options.thresholds, run) if options.thresholds else None, baseline)
     if baseline is None and run.folder.baseline.exists():
         baseline = read_summary(run.folder.baseline)

@@ -17,7 +17,7 @@ from gpuchar.analysis.run import Run
 from gpuchar.analysis.summary import COLUMNS, expanded, summary_text
 from gpuchar.errors import GpucharError
 from gpuchar.evidence import figures, page
-from gpuchar.evidence.rerun import SIBLINGS, THRESHOLDS, rerun_config, without_site
+from gpuchar.evidence.rerun import SIBLINGS, THRESHOLDS, rerun_config, rerun_thresholds, without_site
 from gpuchar.evidence.subjects import Secrecy, Subject, as_file_name
 from gpuchar.store.atomic import replacing, write_atomically
 from gpuchar.store.findings import write_findings
@@ -123,7 +123,7 @@ def _fill(
         reference.append(expanded(where(baseline, host=list(baseline["host"].unique()[: figures.MOST_SIBLINGS]))))
     known_tests = {test for table in reference for test in zip(table["suite"], table["test"], strict=True)}
     if given.thresholds and any(found.code == "threshold" for subject in subjects for found in subject.findings):
-        write_atomically(top / THRESHOLDS, hide(given.thresholds.read_text(encoding="utf-8-sig")))
+        write_atomically(top / THRESHOLDS, rerun_thresholds(given.thresholds))
     for host, group in groupby(subjects, lambda subject: subject.host):
         folder, rows, of_host = (
             f"hosts/{as_file_name(host)}",

@@ -5,11 +5,15 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from copy import deepcopy
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import yaml
 
+from gpuchar.config.layers import read_file
 from gpuchar.evidence.subjects import Subject, as_file_name
+from gpuchar.fields import fold_key
 from gpuchar.store.manifest import Device
 from gpuchar.suite.results import where
 from gpuchar.verdict.fleet_rules import SLOW
@@ -26,6 +30,12 @@ def without_site(config: Mapping[str, Any]) -> dict[str, Any]:
     kept = {key: deepcopy(value) for key, value in config.items() if key != "cluster"}
     health = {key: value for key, value in kept.get("health", {}).items() if key not in ("baseline", "thresholds")}
     return kept | ({"health": health} if health else {})
+
+
+def rerun_thresholds(path: Path) -> str:
+    """Without the site's comments, and without its demands on the whole run, which one host cannot meet."""
+    kept = {key: value for key, value in read_file(path).items() if fold_key(key) != "require"}
+    return yaml.safe_dump(kept, sort_keys=False, default_flow_style=None, allow_unicode=True)
 
 
 def selector(device: Device) -> str:
@@ -62,4 +72,6 @@ def rerun_config(
         again["devices"] = selector(subject.device)
     files = {"baseline": SIBLINGS if has_siblings else None, "thresholds": THRESHOLDS if "threshold" in codes else None}
     again["health"] = again.get("health", {}) | {key: path for key, path in files.items() if path}
+    if "unexpected_cards" not in codes:  # a test bench has other GPUs than the host
+        again["health"] |= {"expect_cards": None, "expect_model": None}
     return again | {"run": f"again-{as_file_name(subject.host)[:60]}-{as_file_name(subject.name or 'all')[:20]}"}

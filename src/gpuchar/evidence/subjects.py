@@ -74,8 +74,19 @@ def _is_named(device: Device, word: str) -> bool:
     return word in {form.lower() for name in names if name for form in (name, f"{device.host}:{name}")}
 
 
-def _named_devices(devices: Sequence[Device], word: str, any_number: bool) -> list[Device]:
+def _runs_before_leaving(word: str, run: Run) -> list[RunFolder]:
+    """The replaced runs that have a GPU which has left the fleet, oldest first."""
+    if any(_is_named(device, word) for device in run.devices):
+        return []
+    manifests = ((read_manifest(folder.manifest), folder) for folder in run.folder.earlier_runs())
+    found = {m.started: folder for m, folder in manifests if any(_is_named(device, word) for device in m.devices)}
+    return [found[start] for start in sorted(found)]
+
+
+def _named_devices(run: Run, devices: Sequence[Device], word: str, any_number: bool) -> list[Device]:
     if not (found := [device for device in devices if _is_named(device, word.lower())]):
+        if earlier := [str(folder.path) for folder in _runs_before_leaving(word.lower(), run)]:
+            raise GpucharError(f'--device: "{word}" has left the fleet; give one of its runs: {first_few(earlier)}')
         example = first_few([f"{device.host}:{device.name}" for device in devices]) or "no devices"
         raise GpucharError(f'--device: "{word}" is not the name, UUID or serial number of a GPU here ({example})')
     if len(found) > 1 and not any_number:
@@ -92,7 +103,8 @@ def choose(run: Run, verdict: Verdict, hosts: Sequence[str], words: Sequence[str
     whole = {known[host.lower()] for host in hosts}
     devices = [device for device in run.devices if not whole or device.host in whole]
     if words:
-        cards, whole = {(d.host, d.name) for word in words for d in _named_devices(devices, word, bool(hosts))}, set()
+        named = (device for word in words for device in _named_devices(run, devices, word, bool(hosts)))
+        cards, whole = {(device.host, device.name) for device in named}, set()
     elif whole:
         cards = set()
     else:

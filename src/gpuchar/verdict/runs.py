@@ -178,6 +178,14 @@ def baseline_rows(path: str | PathLike[str], given_in: str) -> pd.DataFrame:
     return rows.assign(host=pd.Categorical.from_codes(numbers, [f"baseline{n}" for n in range(len(hosts))]))
 
 
+def given_baseline(path: str | None, run: Run) -> pd.DataFrame | None:
+    """That of the option --baseline."""
+    rows = baseline_rows(path, "--baseline") if path else None
+    if rows is not None and not rows["model"].isin([device.model for device in run.devices]).any():
+        raise GpucharError(f"--baseline: {path} has no card of this run's model, only {rows['model'].iloc[0]}")
+    return rows
+
+
 def baseline_of(config: Config) -> str | None:
     """As the text of baseline.csv."""
     given = {"health.baseline": config.health.baseline, "cluster.baseline": config.cluster.baseline}
