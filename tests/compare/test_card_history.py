@@ -117,6 +117,12 @@ def test_a_card_is_followed_into_another_host_in_runs_and_in_a_merged_fleet(run,
     assert compare(*runs, "--gpu", "nobody")[0] == 2
 
 
+def test_a_fleet_without_retests_has_no_history(run, compare, capsys, tmp_path):
+    in_this_process(capsys, "merge", run("a", 1, {"x": 1}), "--to", tmp_path / "fleet", "--no-report")
+    code, text = compare(tmp_path / "fleet")
+    assert code == 2 and "was measured twice" in text
+
+
 def test_counters_outlast_raw_files_and_are_found_without_their_file(run):
     one = load(run("a", 1, {"x": 1, "y": 1}, readings={"x": {"lifetime_corrected": 2**40 + 1}}))
     joint = Record(other_readings={"gpu1": record_of(1, readings=[{"remapped_rows": 3}]).readings}).fail("error", "no")

@@ -2,10 +2,12 @@
 
 import json
 import os
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 from health_on_emulator import health
+from helpers import in_this_process
 
 from gpuchar.report.health_text import REASON_LENGTH
 
@@ -29,6 +31,7 @@ def test_it_reads_busy_cards_without_a_context_pandas_or_a_home(tmp_path):
     [
         ((), {"gpus": 0}, 0, "HEALTHY: this machine has no GPU"),
         (("--expect-cards", 8), {"gpus": 0}, 1, "SICK: host: unexpected_cards. The host shows 0 GPUs, and --expect-"),
+        (("--expect-cards", 8, "--waive", "unexpected_cards"), {"gpus": 0}, 0, "HEALTHY: this machine has no GPU, wh"),
         (("--expect-model", "H200"), {"model": H100}, 1, "SICK: gpu0: unexpected_cards. "),
         ((), {"gpus": 3, "dead": {"1": "lost"}}, 1, "SICK: gpu1: dead_card. "),
         ((), {"nvml": {"PerformanceState": {"error": "RESET_REQUIRED"}}}, 1, "SICK: gpu0: dead_card. "),
@@ -96,3 +99,11 @@ def test_the_formats_are_those_of_check(tmp_path):
 def test_an_output_that_cannot_be_written_does_not_hide_a_sick_card():
     code, lines, _ = health("-o", f"{os.devnull}/file", nvml={"Field230": 2})
     assert code == 1 and lines[0].startswith("SICK") and lines[-1].startswith("--output")
+
+
+@pytest.mark.parametrize("option", ["--kernel-log", "--output"])
+def test_the_script_takes_no_relative_path(capsys, tmp_path, option):
+    code, said = in_this_process(capsys, "health", "--slurm-script", option, "a file")
+    assert code == 2 and f"write a file as {Path.cwd()}/a file" in said
+    code, said = in_this_process(capsys, "health", "--slurm-script", option, tmp_path / "a file")
+    assert code == 0 and f"{option} '{tmp_path}/a file'" in said

@@ -27,7 +27,11 @@ def _check_report_folder(folder: Path) -> None:
 def _cards_of_fleet(folders: list[str]) -> list[Card]:
     """A merged fleet holds earlier runs of its hosts, so it has a history by itself."""
     is_one_fleet = len(folders) == 1 and (run := open_run_or_reference(folders[0])).manifest.nodes
-    return cards_in([run]) if is_one_fleet else []
+    if not is_one_fleet:
+        return []
+    if not (cards := cards_in([run])):
+        raise GpucharError(f"no GPU of {run.path} was measured twice. Give two or more runs, the earliest first")
+    return cards
 
 
 def main(arguments: list[str]) -> int:

@@ -112,6 +112,9 @@ def main(arguments: list[str]) -> int:
     if options.slurm_script:
         if options.format != "text" and not options.output:
             parser.error("the script reads the text form: add --output FILE for --format")
+        for path in (options.kernel_log, options.output):
+            if path and not path.is_absolute():
+                parser.error(f"SLURM runs the script in another folder: write {path} as {path.absolute()}")
         say(slurm_script([word for word in arguments if word != "--slurm-script"]))
         return 0
     try:

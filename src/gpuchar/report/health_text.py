@@ -24,7 +24,8 @@ def first_line(check: Outcome, is_active: bool) -> str:
     elif check.failing:
         text = f"UNKNOWN: {check.failing[0].message}"
     elif not check.devices:
-        text = "HEALTHY: this machine has no GPU, and none is expected."
+        is_waived = any(found.waived for found in check.findings)
+        text = "HEALTHY: this machine has no GPU, " + ("which is waived." if is_waived else "and none is expected.")
     else:
         tested = len({device for _, device, _ in check.cells})
         left_out = f", {len(check.devices) - tested} left out" * (tested < len(check.devices))
