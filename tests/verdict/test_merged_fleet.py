@@ -11,6 +11,7 @@ from gpuchar import load
 from gpuchar.report import acceptance
 from gpuchar.store.cells import WHOLE_HOST, Cell, Record, write_record
 from gpuchar.store.folder import RunFolder
+from gpuchar.store.manifest import Node, write_manifest
 from gpuchar.verdict.runs import aggregate
 
 
@@ -71,6 +72,16 @@ def test_of_two_copies_of_a_run_the_same_one_is_taken_in_either_order(run, merge
     for number, order in enumerate([(fleet, *inputs), (*inputs, fleet)]):
         merge(*order, to=(other := tmp_path / str(number)))
         assert [path.parent.name for path in sorted(other.glob("nodes/*/raw"))] == ["a", "b"]
+
+
+def test_a_host_needs_the_gpus_that_slurm_listed_in_any_input(run, merge, tmp_path):
+    merge(run("a", 1, {"x": 1, "y": 1}), to=(slurm := tmp_path / "slurm"))
+    listed = {"nodes": (Node(name="a", state="measured", listed_gpus=2),)}
+    write_manifest(RunFolder(slurm).manifest, load(slurm).manifest.model_copy(update=listed))
+    merge(run("a", 2, {"x": 1}), to=(later := tmp_path / "later"))
+    for *inputs, fleet in [(slurm, later, tmp_path / "1"), (later, slurm, tmp_path / "2"), (slurm, later)]:
+        merge(*inputs, "--repair", to=fleet)
+        assert errors(fleet) == [("incomplete_node", "a", "")]
 
 
 def test_an_input_among_the_fleets_own_runs_is_refused(run, merge, fleet):

@@ -242,8 +242,9 @@ def merge(paths: Sequence[Path], fleet: RunFolder, repair: bool, remove: Collect
     skipped = [run for run in given if run is not new_by_digest.get(run.note.digest)]
     staying = [node for node in earlier_nodes if node.name not in remove]
     _require_runs(fleet.path, staying, [*stored, *new], "Merge runs of these hosts, or take them out with --remove")
-    listed = {node.name: node for manifest in fleets.values() for node in manifest.nodes}
-    listed |= {node.name: node for node in earlier_nodes}
+    oldest_first = sorted(fleets, key=lambda path: (fleets[path].started, path))
+    listings = [*(node for path in oldest_first for node in fleets[path].nodes), *earlier_nodes]
+    listed = {node.name: node for node in sorted(listings, key=lambda node: node.listed_gpus)}  # only SLURM lists any
     hosts = _by_host([*stored, *new])
     if strangers := set(remove) - {*hosts, *listed}:
         raise GpucharError(f"--remove: the fleet has no host {first_few(sorted(strangers))}")
@@ -277,7 +278,6 @@ def merge(paths: Sequence[Path], fleet: RunFolder, repair: bool, remove: Collect
     nodes = {name: node for name, node in listed.items() if node.state == "missing" and name not in remove}
     nodes |= {node.name: node for node in _nodes(runs, present, listed)}
     manifest = _manifest(fleet.path.resolve().name, present, nodes.values(), earlier)
-    oldest_first = sorted(fleets, key=lambda path: fleets[path].started)
     given_digests = {run.note.digest for run in given}
     of_inputs = sorted((run for run in present if run.note.digest in given_digests), key=lambda run: run.order)
     _adopt_files(fleet, [*oldest_first, *(run.folder.path for run in of_inputs)])
