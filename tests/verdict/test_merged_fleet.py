@@ -8,8 +8,10 @@ from helpers import contents, in_this_process
 from stored_runs import READ
 
 from gpuchar import load
+from gpuchar.findings import finding
 from gpuchar.report import acceptance
 from gpuchar.store.cells import WHOLE_HOST, Cell, Record, write_record
+from gpuchar.store.findings import write_findings
 from gpuchar.store.folder import RunFolder
 from gpuchar.store.manifest import Node, write_manifest
 from gpuchar.verdict.runs import aggregate
@@ -64,6 +66,15 @@ def test_inherited_wrong_data_counts_beside_a_plain_copy_of_the_run_and_names_no
         assert errors(other) == [("wrong_data", "b", "gpu0")]
         merge(run("b", 3 + number, {"x": 1}), to=other)
         assert load(other).finding_list[0].message == message
+
+
+def test_a_node_without_its_fleet_keeps_the_wrong_data_of_the_tests_between_nodes(run, merge, fleet):
+    node = RunFolder(run("a", 1, {"x": 1, "y": 1}))
+    write_findings(node.from_fleet, [finding("wrong_data", "a", "gpu1", cells="Between a,partner: word 7 differs")])
+    merge(node.path)
+    assert errors(fleet) == errors(node.path) == [("wrong_data", "a", "gpu1")]
+    merge(run("a", 2, {"y": 1, "x": 1}))
+    assert errors(fleet) == [("wrong_data", "a", "gpu0")] and "partner" not in load(fleet).finding_list[0].message
 
 
 def test_of_two_copies_of_a_run_the_same_one_is_taken_in_either_order(run, merge, fleet, tmp_path):

@@ -237,9 +237,7 @@ def merge(paths: Sequence[Path], fleet: RunFolder, repair: bool, remove: Collect
     earlier_nodes = earlier.nodes if earlier else ()
     stored, (given, fleets) = list(runs_in_fleet(fleet, earlier_nodes)), _read_inputs(paths, fleet)
     digests = {run.note.digest for run in stored}
-    new_by_digest = {run.note.digest: run for run in sorted(given, key=_merit) if run.note.digest not in digests}
-    new = list(new_by_digest.values())
-    skipped = [run for run in given if run is not new_by_digest.get(run.note.digest)]
+    new = list({run.note.digest: run for run in sorted(given, key=_merit) if run.note.digest not in digests}.values())
     staying = [node for node in earlier_nodes if node.name not in remove]
     _require_runs(fleet.path, staying, [*stored, *new], "Merge runs of these hosts, or take them out with --remove")
     oldest_first = sorted(fleets, key=lambda path: (fleets[path].started, path))
@@ -258,9 +256,8 @@ def merge(paths: Sequence[Path], fleet: RunFolder, repair: bool, remove: Collect
         shutil.rmtree(staging / "new", ignore_errors=True)
         staged = [copied(run, staging / "new" / str(number), samples) for number, run in enumerate(new)]
         hosts = _by_host([*(completed(run, run.folder) for run in stored), *staged])
-        # Another copy of a run may have inherited wrong data in its own fleet.
-        copies = (run for run in skipped if run.folder.findings.exists())
-        evidence = list(wrong_data_in([*(run for runs in hosts.values() for run in runs), *copies]))
+        # An input may know of wrong data from its former fleet, also if this fleet has the same run already.
+        evidence = list(wrong_data_in([*(run for runs in hosts.values() for run in runs), *given]))
         if fleet.manifest.exists():
             fleet.manifest.replace(fleet.before_merge)
         for host in hosts.keys() & set(remove):
@@ -292,7 +289,7 @@ def merge(paths: Sequence[Path], fleet: RunFolder, repair: bool, remove: Collect
         added=latest - had,
         retested=latest & had,
         older=len(new) - len(latest),
-        known=len(skipped),
+        known=len(given) - len(new),
         warnings=[*_warnings(hosts, present), *_other_thresholds(fleet, of_inputs)],
     )
 

@@ -4,12 +4,14 @@ of that run sees it."""
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from gpuchar.cluster.host_runs import HostRun
 from gpuchar.findings import KINDS, Finding, finding
 from gpuchar.store.findings import read_findings, write_findings
 
 OF_GPU, OF_HOST = "wrong_data-earlier", "wrong_data-earlier_host"
+BETWEEN_NODES = "A test between nodes gave wrong data."
 
 
 @dataclass(frozen=True)
@@ -31,13 +33,16 @@ class WrongData:
         return finding(OF_GPU if device else OF_HOST, host, device, "", day=day, reported=self.found.message)
 
 
-def _by_device(run: HostRun) -> dict[str, Finding]:
-    return {found.device: found for found in read_findings(run.folder.findings) if found.code == "wrong_data"}
+def _by_device(path: Path) -> dict[str, Finding]:
+    return {found.device: found for found in read_findings(path) if found.code == "wrong_data"} if path.exists() else {}
 
 
 def wrong_data_in(runs: Iterable[HostRun]) -> Iterator[WrongData]:
+    """A node that is given without its fleet has what the tests between nodes found only in from_fleet.csv."""
     for run in runs:
-        for name, found in _by_device(run).items():
+        of_fleet = _by_device(run.folder.from_fleet) if run.given_in == run.folder.path else {}
+        between_nodes = {name: replace(found, message=BETWEEN_NODES) for name, found in of_fleet.items()}
+        for name, found in (between_nodes | _by_device(run.folder.findings)).items():
             if suspects := {d.identity for d in run.manifest.devices if d.identity and name in ("", d.name)}:
                 yield WrongData(run, found, frozenset(suspects))
 
@@ -48,7 +53,7 @@ def keep_in_force(evidence: Iterable[WrongData], present: Iterable[HostRun]) -> 
     for wrong in sorted(evidence, key=lambda wrong: (wrong.is_inherited, wrong.run.order, wrong.found.message)):
         by_card[min(wrong.suspects)].append(wrong)
     for run in (run for run in present if run.cards & by_card.keys()):
-        known, kept = _by_device(run), dict[str, Finding]()
+        known, kept = _by_device(run.folder.findings), dict[str, Finding]()
         for device in run.manifest.devices:
             for wrong in by_card.get(device.identity or "", ()):
                 name = device.name if wrong.found.device else ""
