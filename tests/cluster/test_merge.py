@@ -177,6 +177,7 @@ def test_a_merge_that_is_killed_at_any_rename_is_never_half_a_fleet(run, merge, 
     start = shutil.copytree(fleet, tmp_path / "start")
     merge(*later)
     whole, states = results(fleet), [errors(start), errors(fleet)]
+    monkeypatch.setattr("gpuchar.cluster.merging.RUNS_AT_ONCE", 1)  # a kill stops all threads, and `Killed` only one
 
     class Killed(BaseException):
         pass

@@ -7,6 +7,7 @@ summary.csv.
 
 import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -97,8 +98,17 @@ def write_columnar(target: Path | IO[bytes], pieces: Iterable[pd.DataFrame], sou
         writer.add_key_value_metadata({KEY: layout.model_dump_json()})
 
 
+def _read_ahead(blocks: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    """A second thread parses the next block while the caller works on this one."""
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, blocks, None)
+        while (block := coming.result()) is not None:
+            coming = reader.submit(next, blocks, None)
+            yield block
+
+
 def convert(csv: Path, target: Path | IO[bytes]) -> None:
-    write_columnar(target, summary_blocks(csv), stamp(csv))
+    write_columnar(target, _read_ahead(summary_blocks(csv)), stamp(csv))
 
 
 class Columnar:

@@ -8,6 +8,7 @@ import json
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count as numbers
@@ -32,6 +33,7 @@ from gpuchar.store.network import add_network
 from gpuchar.units import count, first_few
 
 OWN_KEYS = ("cluster", "health")  # sections of the config that change no figure
+RUNS_AT_ONCE = 4  # read or copied, which is mostly waiting for the disk
 Hosts = dict[str, list[HostRun]]
 """Each host's runs, oldest first."""
 
@@ -71,18 +73,20 @@ def _require_runs(fleet: Path, nodes: Iterable[Node], runs: Iterable[HostRun], a
 
 def _read_inputs(paths: Sequence[Path], fleet: RunFolder) -> tuple[list[HostRun], dict[Path, Manifest]]:
     """Every host's run in them, and the manifests of those that are fleets."""
-    runs, fleets, target = [], {}, fleet.path.resolve()
+    runs, single, fleets, target = [], [], {}, fleet.path.resolve()
     for place, path in {path.resolve(): path for path in paths}.items():
         if place == target:  # as results/* has it
             continue
         if any(place.is_relative_to(target / kept) for kept in ("nodes", "history")):
             raise GpucharError(f"{path} is among the fleet's own runs, which a merge moves. Give a folder outside it")
         if not (path / "nodes").exists():
-            runs.append(read_host_run(RunFolder(path), given_in=path))
+            single.append(path)
             continue
         fleets[path] = read_manifest(RunFolder(path).manifest)
         runs += (found := list(runs_in_fleet(RunFolder(path), fleets[path].nodes, path)))
         _require_runs(path, fleets[path].nodes, found, "Only a whole fleet can be merged")
+    with ThreadPoolExecutor(RUNS_AT_ONCE) as pool:
+        runs += pool.map(lambda path: read_host_run(RunFolder(path), given_in=path), single)
     return runs, fleets
 
 
@@ -254,7 +258,8 @@ def merge(paths: Sequence[Path], fleet: RunFolder, repair: bool, remove: Collect
     # Copying takes long and may fail, so it is over before anything of the fleet changes.
     try:
         shutil.rmtree(staging / "new", ignore_errors=True)
-        staged = [copied(run, staging / "new" / str(number), samples) for number, run in enumerate(new)]
+        with ThreadPoolExecutor(RUNS_AT_ONCE) as pool:
+            staged = list(pool.map(lambda run, n: copied(run, staging / "new" / str(n), samples), new, numbers()))
         hosts = _by_host([*(completed(run, run.folder) for run in stored), *staged])
         # An input may know of wrong data from its former fleet, also if this fleet has the same run already.
         evidence = list(wrong_data_in([*(run for runs in hosts.values() for run in runs), *given]))
