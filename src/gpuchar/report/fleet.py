@@ -177,7 +177,7 @@ def _spread(fleet: JudgedFleet, model: str) -> pd.DataFrame:
 
 
 def provenance(fleet: JudgedFleet) -> Iterator[Block]:
-    manifest, statuses = fleet.manifest, fleet.cells["status"].value_counts()
+    manifest, statuses = fleet.manifest, fleet.verdict.statuses
     facts = {
         "Started": manifest.created,
         "Nodes": host_list(node.name for node in manifest.nodes),

@@ -1,7 +1,7 @@
 """The one verdict on a run, which the terminal, `check`, the pages and a published copy all show."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -41,6 +41,8 @@ class Verdict:
     clauses: pd.DataFrame = field(default_factory=pd.DataFrame)
     """Each threshold on each card, from `thresholds.apply_thresholds`."""
     demands: Sequence[Demand] = ()
+    statuses: Mapping[str, int] = field(default_factory=dict)
+    """How many cells have each status, the most frequent first."""
 
     @cached_property
     def by_place(self) -> dict[Card, list[Finding]]:
@@ -124,4 +126,5 @@ def judge(
     known = {(f.code, f.device, f.cause) for f in found}
     found += [f for f in from_fleet if (f.code, f.device, f.cause) not in known]
     found = ranked(found, {*run.manifest.waivers, *waivers, *(policy.waive or ())})
-    return Verdict(found, bounds, scores, covered, spread, policy, clauses, demands)
+    statuses = {status: int(n) for status, n in run.cell_counts["status"].value_counts().items() if n}
+    return Verdict(found, bounds, scores, covered, spread, policy, clauses, demands, statuses)
