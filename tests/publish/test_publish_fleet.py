@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import zipfile
 from functools import partial
 
 import pandas as pd
@@ -15,9 +16,12 @@ from test_publish import KEY, all_text
 
 from gpuchar import load
 from gpuchar.analysis import columnar, fleet
+from gpuchar.findings import finding
 from gpuchar.publish import copies
 from gpuchar.publish import site as sites
 from gpuchar.publish.aliases import KEY_VARIABLE, Aliases, alias
+from gpuchar.store.findings import write_findings
+from gpuchar.store.folder import RunFolder
 
 HOSTS = [f"wombat{n}" for n in range(1, 7)]
 
@@ -156,3 +160,29 @@ def test_a_site_that_is_too_large_for_github_is_named(site):
             file.truncate(size)
     of_file, of_site = sites.too_large_for_github(site)
     assert of_file.endswith(f": {data / 'large'}") and "1.0 GB" in of_site
+
+
+def published_codes(site, tmp_path):
+    (download,) = site.glob("runs/*/data/run.zip")
+    zipfile.ZipFile(download).extractall(unpacked := tmp_path / "unpacked")
+    return sorted(found.code for found in load(next(unpacked.iterdir())).finding_list if found.counts)
+
+
+def test_a_node_that_is_published_alone_names_none_of_its_partners(run, gpuchar, site, tmp_path):
+    node = RunFolder(run("wombat1", 1, {"x": 1}))
+    slow = finding("slow_network", "wombat1", what="It is slow with each of 2 good partners (numbat7,quoll).")
+    write_findings(node.from_fleet, [slow, finding("wrong_data-network", "wombat1", cells="With quoll: word 7")])
+    gpuchar("publish", node.path, "--to", site, "--anonymize")
+    assert not re.search("wombat|numbat|quoll", str(all_text(site)))
+    assert published_codes(site, tmp_path) == ["slow_network", "wrong_data"]
+
+
+@pytest.mark.parametrize("has_copy", [False, True])
+@pytest.mark.parametrize(("demand", "codes"), [("", []), (", max_age: 1h", ["contract"])])
+def test_a_node_that_is_published_alone_keeps_its_fleets_terms(run, gpuchar, site, tmp_path, has_copy, demand, codes):
+    runs = run("a", 1, {"x": 1}, readings={"x": {"pcie_width": 8}}), run("b", 1, {"y": 1})
+    gpuchar("merge", *runs, "--to", (whole := RunFolder(tmp_path / "fleet")).path)
+    for folder in (whole, *[whole.node("a")] * has_copy):
+        folder.thresholds.write_text(f"{{Require: {{Cards: 2{demand}}}, waive: pcie_link}}")
+    gpuchar("publish", whole.node("a").path, "--to", site)
+    assert published_codes(site, tmp_path) == codes

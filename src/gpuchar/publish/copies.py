@@ -1,6 +1,5 @@
 """The copy of a run that is published. Only what gpuchar reads goes in, so no log and no stray file can leak."""
 
-import ctypes
 import json
 import re
 import statistics
@@ -15,14 +14,15 @@ from pathlib import Path
 from typing import Any, get_args
 
 import pandas as pd
-import pyarrow as pa
 import yaml
 
 from gpuchar.analysis.columnar import write_columnar
+from gpuchar.analysis.freeing import release_free_memory
 from gpuchar.analysis.summary import read_summary, write_summary
 from gpuchar.analysis.tables import joined
 from gpuchar.config.layers import read_file
 from gpuchar.errors import GpucharError
+from gpuchar.fields import fold_key
 from gpuchar.findings import Finding
 from gpuchar.publish.aliases import WORD, Aliases
 from gpuchar.store.atomic import write_atomically
@@ -40,6 +40,8 @@ OWN_FACTS = ("cell", "cards", "suspects", "failure", "awaited", "method", "code"
 OWN_SECTIONS = ("suites", "health", "imported_from")
 HEALTH_PATHS = ("baseline", "thresholds")
 CLUSTER_AMOUNTS = ("time_limit", "start_within", "network_size")
+NAME_NO_OTHER_HOST = ("slow_card", "threshold", "network_port")  # of the findings that a fleet gives a node
+WITHOUT_DETAILS = "The fleet's report has the details. They are left out here, because they may name other hosts."
 CARDS_A_PART = 800
 LONGEST_ROUND = timedelta(days=1)
 
@@ -185,6 +187,22 @@ def _history(history: pd.DataFrame, starts: dict[tuple[str, str], str], aliases:
     return history.assign(**columns, time=times).sort_values(["card", "time"], kind="stable", ignore_index=True)
 
 
+def _found_by_fleet(node: JudgedRun, aliases: Aliases) -> list[Finding]:
+    """A node that is published alone does not know the other hosts' names, so it cannot find them in a text."""
+    if aliases.key is None:
+        return node.from_fleet
+    return [f if f.code in NAME_NO_OTHER_HOST else replace(f, message=WITHOUT_DETAILS) for f in node.from_fleet]
+
+
+def _copy_fleets_thresholds(node: JudgedRun, copy: RunFolder, aliases: Aliases) -> None:
+    """A node in a fleet is judged by the fleet's file, apart from its number of cards."""
+    if node.own_fleet and not node.has_own_thresholds and (path := node.own_fleet.folder.thresholds).exists():
+        values = {fold_key(key): value for key, value in read_file(path).items()}
+        demands = {key: value for key, value in (values.pop("require", None) or {}).items() if fold_key(key) != "cards"}
+        values |= {"require": demands} if demands else {}
+        write_atomically(copy.thresholds, yaml.safe_dump(aliases.within(values), sort_keys=False))
+
+
 def _copy_yardsticks(run: JudgedRun, copy: RunFolder, aliases: Aliases) -> None:
     if run.folder.baseline.exists():
         write_summary(copy.baseline, _summary(read_summary(run.folder.baseline), aliases))
@@ -250,15 +268,13 @@ def copy_run(run: JudgedRun, history: pd.DataFrame, path: Path, aliases: Aliases
         raise GpucharError(f"{run.path} cannot be published. {run.damage[0].message}")
     copy, starts = RunFolder(path), _rounds(history) if run.manifest.nodes else {}
     history = _history(history, starts, aliases)
-    _copy_files(run, copy, aliases, [] if run.manifest.nodes else run.from_fleet, run.manifest.created)
+    _copy_files(run, copy, aliases, [] if run.manifest.nodes else _found_by_fleet(run, aliases), run.manifest.created)
     if run.manifest.nodes:
         _copy_nodes(run, copy, aliases, starts)
         copy_network(run.folder, copy, partial(aliases.of, "host"), aliases.in_text, partial(aliases.of, "uuid"))
         history.to_parquet(copy.card_history, compression="zstd")
     else:
         _copy_cells(run, copy, aliases, with_times=True)
-    # Sorting a large fleet leaves half a gigabyte of freed memory with the allocators, and its verdict comes next.
-    pa.default_memory_pool().release_unused()
-    with suppress(AttributeError):  # only glibc has it
-        ctypes.CDLL(None).malloc_trim(0)
+        _copy_fleets_thresholds(run, copy, aliases)
+    release_free_memory()  # the verdict comes next
     return open_run(path), history

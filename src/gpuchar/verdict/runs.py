@@ -1,7 +1,5 @@
 """A stored run with its verdict, as `gpuchar.load` gives it."""
 
-import ctypes
-import gc
 import math
 import os
 import pickle
@@ -19,6 +17,7 @@ import pandas as pd
 
 from gpuchar.analysis import noise
 from gpuchar.analysis.fleet import Fleet
+from gpuchar.analysis.freeing import release_free_memory
 from gpuchar.analysis.run import Run
 from gpuchar.analysis.summary import read_compact_summary, summary_text, write_summary
 from gpuchar.config.model import Config
@@ -49,12 +48,12 @@ class JudgedRun(Run):
         from_fleet = [f for f in self.from_fleet if policy is None or f.code != "threshold"]
         if policy is None and self.has_own_thresholds:
             policy = read_policy(self.folder.thresholds, self)
-        elif policy is None and self._fleet:
-            policy = self._fleet.verdict.policy.for_one_node()
+        elif policy is None and self.own_fleet:
+            policy = self.own_fleet.verdict.policy.for_one_node()
         return judge(self, policy, baseline, waivers, from_fleet)
 
     @cached_property
-    def _fleet(self) -> "JudgedRun | None":
+    def own_fleet(self) -> "JudgedRun | None":
         """The one that has this run among its nodes."""
         fleet = RunFolder(self.path.resolve().parent.parent)
         if fleet.node(self.name).path == self.path.resolve() and fleet.manifest.exists() and has_summary(fleet):
@@ -66,14 +65,14 @@ class JudgedRun(Run):
         """A node's copy of its fleet's file is not its own."""
         if not (own := self.folder.thresholds).exists():
             return False
-        of_fleet = self._fleet.folder.thresholds if self._fleet else None
+        of_fleet = self.own_fleet.folder.thresholds if self.own_fleet else None
         return not (of_fleet and of_fleet.exists() and of_fleet.read_bytes() == own.read_bytes())
 
     @cached_property
     def from_fleet(self) -> list[Finding]:
         """What its fleet found about this node. A copy that has left the fleet's folder has that in a file."""
-        if self._fleet:
-            return self._fleet.about_node(self.name)
+        if self.own_fleet:
+            return self.own_fleet.about_node(self.name)
         return read_findings(self.folder.from_fleet) if self.folder.from_fleet.exists() else []
 
     @property
@@ -125,9 +124,7 @@ def sharing_verdict(run: JudgedRun) -> Iterator[None]:
         file.flush()
         os.environ[SHARED_VERDICT] = f"{run.path.resolve()}\n{file.name}"
         vars(run).pop("verdict")
-        gc.collect()
-        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # or glibc keeps the freed memory
-            trim(0)
+        release_free_memory()
         try:
             yield
             vars(run)["verdict"] = run.verdict
