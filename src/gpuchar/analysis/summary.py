@@ -233,7 +233,7 @@ def summary_blocks(path: Path) -> Iterator[pd.DataFrame]:
                 text += _rest_of_field(file)
             table = arrow_csv.read_csv(
                 pa.py_buffer(text),
-                arrow_csv.ReadOptions(column_names=COLUMNS, block_size=BLOCK_BYTES // 8),
+                arrow_csv.ReadOptions(column_names=COLUMNS, use_threads=False),  # threads cost twice the CPU time
                 parsing,
                 arrow_csv.ConvertOptions(column_types=kinds, null_values=[""]),
             )

@@ -16,6 +16,7 @@ from markupsafe import Markup
 from gpuchar.analysis import noise
 from gpuchar.analysis.run import Run
 from gpuchar.analysis.summary import expanded
+from gpuchar.analysis.tables import card_index, card_numbers, first_rows, group_numbers
 from gpuchar.findings import Finding
 from gpuchar.report import commands
 from gpuchar.report.display import Block
@@ -78,10 +79,11 @@ def _figures(fleet: JudgedFleet) -> pd.DataFrame:
 
 
 def _placed(rows: pd.DataFrame, figures: pd.DataFrame, cards: pd.MultiIndex) -> pd.DataFrame:
-    """Those rows that hold one of the figures, with their `card` and `column` in the table."""
-    rows = rows[pd.MultiIndex.from_frame(rows[FIGURE]).isin(pd.MultiIndex.from_frame(figures[FIGURE]))]
-    rows = rows.assign(card=cards.get_indexer(pd.MultiIndex.from_frame(rows[["host", "device"]])))
-    return rows[rows["card"] >= 0].astype(dict.fromkeys(FIGURE, str)).merge(figures[[*FIGURE, "column"]])
+    """For each row that holds one of the figures: its `median`, and its `card` and `column` in the table."""
+    kind = group_numbers(rows, FIGURE)
+    kinds = first_rows(rows[FIGURE], kind).astype(str).reset_index(drop=True).reset_index(names="kind")
+    placed = pd.DataFrame({"kind": kind, "card": card_numbers(rows, cards), "median": rows["median"]})
+    return placed[placed["card"] >= 0].merge(kinds.merge(figures[[*FIGURE, "column"]])[["kind", "column"]])
 
 
 def _columns(figures: pd.DataFrame) -> Iterator[dict[str, Any]]:
@@ -111,7 +113,7 @@ def _findings(findings: list[Finding]) -> dict[str, Any]:
 
 def _data(fleet: JudgedFleet) -> dict[str, Any]:
     figures, scores = _figures(fleet), fleet.verdict.scores
-    cards = pd.MultiIndex.from_arrays([[d.host for d in fleet.devices], [d.name for d in fleet.devices]])
+    cards = card_index((device.host, device.name) for device in fleet.devices)
     values = np.full((len(cards), figures["column"].nunique()), np.nan, "<f4")
     for piece in fleet.pieces(["host", "device", *FIGURE, "median"]):
         found = _placed(piece, figures, cards)
