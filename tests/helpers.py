@@ -144,6 +144,16 @@ def wait_until(condition, timeout_s=120):
     return result
 
 
+def states_at_rest(slurm, *options):
+    """sinfo's line for each node. It may show a node as busy for two seconds after its last job has completed."""
+
+    def lines():
+        text = slurm("sinfo", "-hN", *options)
+        return not any(busy in text for busy in ("mixed", "allocated", "completing", "draining")) and text.splitlines()
+
+    return wait_until(lines, 30)
+
+
 def check_page(browser, path, width):
     """Opens a page offline: it asks for nothing, shows no code, and does not scroll sideways."""
     page, requests, errors = browser.new_page(viewport={"width": width, "height": 740}, offline=True), [], []

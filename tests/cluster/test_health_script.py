@@ -5,7 +5,7 @@ import shlex
 
 import emulator
 import pytest
-from helpers import gpuchar, wait_until
+from helpers import gpuchar, states_at_rest, wait_until
 
 SICK = {"gpus": 2, "nvml_of": {"1": {"RemappedRows": [0, 1, 0, 1]}}}
 HOOKS = ("Epilog", "Prolog", "HealthCheckProgram")
@@ -49,7 +49,7 @@ def install(cluster, folder):
 
 
 def state(slurm, node):
-    return slurm("sinfo", "-hN", "-n", node, "-o", "%T|%E").splitlines()[0]
+    return states_at_rest(slurm, "-n", node, "-o", "%T|%E")[0]
 
 
 def run_job(slurm, node, log, *options):

@@ -13,7 +13,7 @@ from pathlib import Path
 import emulator
 import psutil
 import pytest
-from helpers import PLUGIN, ROOT, TINY, command, contents, gpuchar, wait_until, write_plugin
+from helpers import PLUGIN, ROOT, TINY, command, contents, gpuchar, states_at_rest, wait_until, write_plugin
 
 from gpuchar import load
 from gpuchar.cluster.jobs import FORGOTTEN, JobWatch
@@ -101,7 +101,7 @@ def test_plain_snakemake_measures_every_card_and_notices_an_absent_one(cluster, 
     assert "gres:gpu:h100:2" in slurm("squeue", "-ht", "all", "-w", "g1", "-o", "%b")
 
     subprocess.run(printed(result.stdout, "scontrol"), shell=True, env=os.environ | cluster, check=True)
-    assert slurm("sinfo", "-hNp", "cards", "-o", "%N %T %E").splitlines() == ["g1 idle none", "g2 drained gpuchar"]
+    assert states_at_rest(slurm, "-p", "cards", "-o", "%N %T %E") == ["g1 idle none", "g2 drained gpuchar"]
 
 
 def test_a_cancelled_and_a_preempted_job_and_then_the_printed_retest(cluster, slurm, tmp_path):
