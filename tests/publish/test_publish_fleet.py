@@ -186,3 +186,14 @@ def test_a_node_that_is_published_alone_keeps_its_fleets_terms(run, gpuchar, sit
         folder.thresholds.write_text(f"{{Require: {{Cards: 2{demand}}}, waive: pcie_link}}")
     gpuchar("publish", whole.node("a").path, "--to", site)
     assert published_codes(site, tmp_path) == codes
+
+
+@pytest.mark.parametrize("has_copy", [False, True])
+@pytest.mark.parametrize("terms", ["require: {cards: 2}", "{require: {cards: 2, model: ''}, thresholds: []}"])
+def test_a_node_is_published_if_its_fleet_demands_only_its_cards(run, gpuchar, site, tmp_path, has_copy, terms):
+    whole = RunFolder(tmp_path / "fleet")
+    gpuchar("merge", run("a", 1, {"x": 1}), run("b", 1, {"y": 1}), "--to", whole.path)
+    for folder in (whole, *[whole.node("a")] * has_copy):
+        folder.thresholds.write_text(terms)
+    gpuchar("publish", whole.node("a").path, "--to", site)
+    assert published_codes(site, tmp_path) == []

@@ -196,11 +196,16 @@ def _found_by_fleet(node: JudgedRun, aliases: Aliases) -> list[Finding]:
 
 def _copy_fleets_thresholds(node: JudgedRun, copy: RunFolder, aliases: Aliases) -> None:
     """A node in a fleet is judged by the fleet's file, apart from its number of cards."""
-    if node.own_fleet and not node.has_own_thresholds and (path := node.own_fleet.folder.thresholds).exists():
-        values = {fold_key(key): value for key, value in read_file(path).items()}
-        demands = {key: value for key, value in (values.pop("require", None) or {}).items() if fold_key(key) != "cards"}
-        values |= {"require": demands} if demands else {}
+    if not node.own_fleet or node.has_own_thresholds or not (path := node.own_fleet.folder.thresholds).exists():
+        return
+    values = {fold_key(key): value for key, value in read_file(path).items()}
+    required, policy = values.pop("require", None) or {}, node.own_fleet.verdict.policy
+    if demands := {key: value for key, value in required.items() if value and fold_key(key) != "cards"}:
+        values["require"] = demands
+    if demands or policy.thresholds or policy.waive:
         write_atomically(copy.thresholds, yaml.safe_dump(aliases.within(values), sort_keys=False))
+    else:  # a file that sets nothing is refused
+        copy.thresholds.unlink(missing_ok=True)
 
 
 def _copy_yardsticks(run: JudgedRun, copy: RunFolder, aliases: Aliases) -> None:
