@@ -9,10 +9,9 @@ from gpuchar.config.cluster import expand_hosts
 from gpuchar.errors import GpucharError
 from gpuchar.evidence.pack import PAGE, Yardsticks, archive_suffix, sha256, write_pack
 from gpuchar.evidence.subjects import Secrecy, choose, subjects
-from gpuchar.store.folder import RunFolder
 from gpuchar.terminal import printable, say
 from gpuchar.units import count, first_few, show
-from gpuchar.verdict.runs import JudgedRun, given_baseline, open_run, open_run_or_reference
+from gpuchar.verdict.runs import fleet_around, given_baseline, open_run, open_run_or_reference
 from gpuchar.verdict.thresholds import read_policy
 
 MOST_SUBJECTS = 1000
@@ -23,12 +22,6 @@ def _hosts(texts: list[str]) -> list[str]:
         return [host for text in texts for host in expand_hosts(text)]
     except ValueError as error:
         raise GpucharError(f"--host: {error}") from None
-
-
-def _fleet_of(run: JudgedRun) -> JudgedRun | None:
-    """A node's siblings are in its fleet."""
-    fleet = RunFolder(run.path.resolve().parent.parent)
-    return open_run(fleet.path) if fleet.node(run.name).path == run.path.resolve() and fleet.manifest.exists() else None
 
 
 def main(arguments: list[str]) -> int:
@@ -45,7 +38,7 @@ def main(arguments: list[str]) -> int:
     target, given = options.to.expanduser(), open_run_or_reference(options.run)
     archive_suffix(target)
 
-    run = _fleet_of(given) or given
+    run = open_run(fleet.path) if (fleet := fleet_around(given)) else given  # a node's siblings are in its fleet
     baseline = given_baseline(options.baseline, run)
     verdict = run.judged_by(read_policy(options.thresholds, run) if options.thresholds else None, baseline)
     if baseline is None and run.folder.baseline.exists():

@@ -54,9 +54,8 @@ class JudgedRun(Run):
 
     @cached_property
     def own_fleet(self) -> "JudgedRun | None":
-        """The one that has this run among its nodes."""
-        fleet = RunFolder(self.path.resolve().parent.parent)
-        if fleet.node(self.name).path == self.path.resolve() and fleet.manifest.exists() and has_summary(fleet):
+        """The one that has this run among its nodes, if it can be judged."""
+        if (fleet := fleet_around(self)) and has_summary(fleet):
             return None if (whole := open_run(fleet.path)).damage else whole
         return None
 
@@ -130,6 +129,12 @@ def sharing_verdict(run: JudgedRun) -> Iterator[None]:
             vars(run)["verdict"] = run.verdict
         finally:
             os.environ.pop(SHARED_VERDICT, None)
+
+
+def fleet_around(run: Run) -> RunFolder | None:
+    """The folder of the fleet that has this run among its nodes."""
+    fleet = RunFolder(run.path.resolve().parent.parent)
+    return fleet if fleet.node(run.name).path == run.path.resolve() and fleet.manifest.exists() else None
 
 
 def has_summary(folder: RunFolder) -> bool:
