@@ -46,6 +46,27 @@ def test_only_a_threshold_on_the_same_figures_replaces_the_models_range(check, t
         assert failing(check(run, "--thresholds", tmp_path / "site.yaml", "--format", "json")) == codes
 
 
+@pytest.mark.parametrize(
+    ("median", "top", "flags", "codes"),
+    [
+        (0.96, 1, "noisy throttled", set()),
+        (0.96, 1, "noisy", {"low_bandwidth"}),
+        (0.96, 0.963, "throttled", {"low_bandwidth"}),
+        (0.93, 0.96, "noisy throttled", {"low_bandwidth"}),
+        (0.9, 1, "noisy throttled", {"low_bandwidth"}),
+    ],
+)
+@pytest.mark.parametrize("test", ["read", "write", "copy"])
+def test_a_swinging_clock_excuses_a_little_if_the_fast_samples_pass(check, tmp_path, test, median, top, flags, codes):
+    cell = f"suite == 'memory' and test == '{test}' and mode == 'seq' and type == 'int4' and metric == 'bandwidth'"
+    folder = RunFolder(slowed(tmp_path / "run", median, cell))
+    rows = read_summary(folder.summary).astype({"flags": str})
+    rows.loc[rows.eval(cell), "ci_high"] = rows["median"] * top / median
+    rows.loc[rows.eval(cell), "flags"] = flags
+    write_summary(folder.summary, rows)
+    assert failing(check(folder.path, "--format", "json")) == codes
+
+
 def test_a_baseline_judges_a_model_that_is_not_listed(check, tmp_path):
     card = CARD.model_copy(update={"model": "New Card"})
     for name, rate in (("good", 3.2e12), ("same", 3.195e12), ("slow", 3.0e12)):

@@ -24,6 +24,7 @@ from gpuchar.units import first_few, parse_size, show
 
 CARD = ["host", "device"]
 THROTTLED_FLOOR = 0.5  # of a floor: at its power limit a healthy T4 runs at 37% of its top clock, and an L4 at 48%
+MOST_SWING = 0.05  # a swinging clock cost a healthy H200 3% of its write bandwidth
 LIMIT_TOLERANCE = 1.02  # a card's real clock is up to 0.6% above its rated one
 LEAST_MEMORY = 0.85  # of the marketed size: ECC and the driver take a part
 LEAST_MULTIPROCESSORS = 0.97  # GB300s of 148 and of 152 share a name
@@ -110,6 +111,15 @@ def _taken(rows: pd.DataFrame, take: str) -> pd.DataFrame:
     return rows[speed.rank(method="first") == {"median": (size + 1) // 2, "best": size}[take]]
 
 
+def _swing(rows: pd.DataFrame) -> pd.Series:
+    """The share by which the top of a bandwidth's interval is above its median, if throttling made it noisy. At the
+    power limit the clock can swing so low that it slows some samples, while the fast ones show that the memory is well.
+    Figures that always follow the clock have wide margins instead."""
+    swings = rows["flags"].str.contains("noisy").astype(bool) & rows["flags"].str.contains("throttled").astype(bool)
+    swings &= (rows["paced_by"] == "memory") & ~rows["follows_clock"]
+    return (rows["ci_high"] / rows["median"] - 1).clip(upper=MOST_SWING).where(swings).fillna(0)
+
+
 def _bounded(name: str, figure: Mapping[str, Any], of_test: pd.DataFrame, cards: pd.DataFrame) -> pd.DataFrame:
     rows = noise.judged(where(of_test, **figure["where"]))
     if "sizes" in figure:
@@ -124,7 +134,8 @@ def _bounded(name: str, figure: Mapping[str, Any], of_test: pd.DataFrame, cards:
         rows["model"].map({m: ends[i] for m, ends in ranges.items()}).astype(float).mask(is_replaced) for i in (0, 1)
     )
     margin = figure.get("margin", 0)
-    bound = (low * (1 - margin)).where(rows["better"] == "higher", high * (1 + margin)).fillna(share * limit)
+    least, most = low * (1 - margin) / (1 + _swing(rows)), high * (1 + margin)
+    bound = least.where(rows["better"] == "higher", most).fillna(share * limit)
     found = rows.assign(figure=name, subject=figure["subject"], kind=figure["kind"], bound=bound, low=low, high=high)
     return found.assign(floor=share, rated=limit)[bound.notna()]
 
