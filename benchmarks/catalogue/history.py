@@ -1,4 +1,4 @@
-"""The real cards of earlier reference runs, from git's history: alone, as siblings, and as one another's baseline."""
+"""The real cards of all reference runs, from git's history: alone, as siblings, and as one another's baseline."""
 
 import subprocess
 import tempfile
@@ -16,7 +16,7 @@ from catalogue.runs import Figures, Host
 
 # Its kernels were older than any release's, and read `int8` 20% slower. So it says nothing of how cards differ.
 ONLY_ALONE = "d4ab2a0"
-COMMITS = {"h100": ("7f867fe", "cab5a31", "6c33172"), "h200": ("dd840bf", "4f94a8e")}
+COMMITS = {"h100": ("7f867fe", "cab5a31", "6c33172", "aea8232"), "h200": ("dd840bf", "4f94a8e", "b88cb25")}
 
 
 @cache

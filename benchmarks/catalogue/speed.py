@@ -1,7 +1,7 @@
 """Cards that are slow in one kind of figure: alone, among seven healthy siblings, and against a baseline."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -54,8 +54,8 @@ KINDS = {
 MEMORY = Kind("low_bandwidth", ("memory/*",))
 PRODUCTS = Kind("slow_arithmetic", ("compute/gemm/*", "compute/soak/*"))
 
-# Only the H100's reference run has these. Each comes with a deficit in percent that a single card must show.
-ON_THE_H100 = {
+# Each comes with a deficit in percent that a single card must show.
+AT_ONE_SIZE = {
     "bf16 tensor cores": (Kind("slow_arithmetic", ("compute/tensor/all/bf16",)), 20),
     "fp8 tensor cores": (Kind("slow_arithmetic", ("compute/tensor/all/fp8",)), 20),
     "int8 tensor cores": (Kind("slow_arithmetic", ("compute/tensor/all/int8",)), 20),
@@ -150,9 +150,9 @@ def cases() -> Iterator[Case]:
     yield slow("STREAM", Kind("low_bandwidth", ("hierarchy/stream/*",)), 5, quick=False)
     yield slow("scattered reads", Kind("low_bandwidth", ("memory/rread/*",)), 25, quick=False)
     yield slow("shared memory", Kind("slow_cache", ("hierarchy/shared/*",)), 20, quick=False)
-    for name, (kind, percent) in ON_THE_H100.items():
+    for name, (kind, percent) in AT_ONE_SIZE.items():
         for beside in (alone, among_siblings):
-            yield replace(slow(name, kind, percent, beside, quick=name == "fp8 tensor cores"), references=("h100",))
+            yield slow(name, kind, percent, beside, quick=name == "fp8 tensor cores")
 
     sibling = Sick("slow_card", (SICK_SIBLING,), also="low_bandwidth slow_arithmetic")
     memory, products = partial(among_siblings, MEMORY, 3), partial(among_siblings, PRODUCTS, 15)
