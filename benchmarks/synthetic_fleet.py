@@ -4,7 +4,9 @@ usage: python benchmarks/synthetic_fleet.py [CARDS [SEEDS [RUN]]]
 
 Each card repeats the rows of RUN (results/reference-h100), each figure moved by:
 - 0.5% between cards, drawn anew for every metric, which gives chance the most tries;
-- its samples' own noise, from the width of the real row's interval;
+- its samples' own noise, from the width of the real row's interval. Where throttling slowed only some samples, this
+  leaves the top of the interval alone: in the reference H200's three wide writes, the medians differ by 2.6% and the
+  fastest samples by 0.3%;
 - the spread between processes, with heavy tails (Student's t, 8 degrees of freedom): 0.1% on the card's bandwidth,
   2% if throttling set it, 1% on the card's other figures, 1.5% on a link, 7% on what the host paces, 20% on its tails.
 One card in a hundred is planted 5% slow: half in one bandwidth metric of the memory suite, and half in all of them.
@@ -66,6 +68,10 @@ def healthy_fleet(rows: pd.DataFrame, cards: int, seed: int, card_spread: float 
     """A summary of so many cards, eight to a host, one card's rows after another's."""
     fleet = rows.iloc[np.tile(np.arange(len(rows)), cards)].reset_index(drop=True)
     fleet[FIGURES] = fleet[FIGURES].mul(variation(rows, cards, seed, card_spread).ravel(), axis=0)
+    if (at_times := noise.is_slowed_at_times(rows)).any():
+        noiseless = rows.assign(ci_low=rows["median"], ci_high=rows["median"])
+        tops = rows["ci_high"].to_numpy() * variation(noiseless, cards, seed, card_spread)
+        fleet["ci_high"] = fleet["ci_high"].mask(np.tile(at_times, cards), np.maximum(tops.ravel(), fleet["median"]))
     hosts = pd.Series([f"node{card // CARDS_PER_HOST + 1:04}" for card in range(cards)])
     devices = pd.Series([f"gpu{card % CARDS_PER_HOST}" for card in range(cards)])
     return fleet.assign(host=hosts.repeat(len(rows)).array, device=devices.repeat(len(rows)).array)

@@ -160,7 +160,8 @@ def cases() -> Iterator[Case]:
     yield Case("one card of eight 15% low on matrix products", products, sibling, PRODUCTS.cells, whole=True)
     yield slow("bf16 matrix product", KINDS["bf16 matrix product"], 15, among_siblings, quick=False)
     behind = partial(against_baseline, KINDS["read"], 5)
-    yield Case("read 5% behind a baseline", behind, Sick("slow_card", also="low_bandwidth"), (READ,), whole=True)
+    reads = ("memory/read/*/int4",)  # the H200's mode seq alone is too noisy to show 5% against a baseline
+    yield Case("read 5% behind a baseline", behind, Sick("slow_card", also="low_bandwidth"), reads, whole=True)
     yield slow("read", KINDS["read"], 3, in_a_fleet)
     eight = tuple(f"gpu{number}" for number in range(8))
     yield Case("all eight cards 5% low on read", _all_slow, Sick("low_bandwidth", eight), (READ,))

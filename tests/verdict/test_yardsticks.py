@@ -15,6 +15,7 @@ from gpuchar.findings import finding
 from gpuchar.report.headlines import verdict_sentence
 from gpuchar.store.findings import write_findings
 from gpuchar.store.folder import RunFolder
+from gpuchar.verdict.expected import yardstick
 
 REFERENCE = ROOT / "results" / "reference-h100"
 
@@ -53,11 +54,12 @@ def test_only_a_threshold_on_the_same_figures_replaces_the_models_range(check, t
         (0.96, 1, "noisy", {"low_bandwidth"}),
         (0.96, 0.963, "throttled", {"low_bandwidth"}),
         (0.93, 0.96, "noisy throttled", {"low_bandwidth"}),
-        (0.9, 1, "noisy throttled", {"low_bandwidth"}),
+        (0.92, 1, "noisy throttled", set()),
+        (0.88, 1, "noisy throttled", {"low_bandwidth"}),
     ],
 )
 @pytest.mark.parametrize("test", ["read", "write", "copy"])
-def test_a_swinging_clock_excuses_a_little_if_the_fast_samples_pass(check, tmp_path, test, median, top, flags, codes):
+def test_throttling_excuses_a_tenth_if_the_fast_samples_pass(check, tmp_path, test, median, top, flags, codes):
     cell = f"suite == 'memory' and test == '{test}' and mode == 'seq' and type == 'int4' and metric == 'bandwidth'"
     folder = RunFolder(slowed(tmp_path / "run", median, cell))
     rows = read_summary(folder.summary).astype({"flags": str})
@@ -65,6 +67,12 @@ def test_a_swinging_clock_excuses_a_little_if_the_fast_samples_pass(check, tmp_p
     rows.loc[rows.eval(cell), "flags"] = flags
     write_summary(folder.summary, rows)
     assert failing(check(folder.path, "--format", "json")) == codes
+
+
+def test_a_lowered_bound_says_why():
+    rows = load(REFERENCE.with_name("reference-h200")).verdict.bounds.query("figure == 'memory write'")
+    reasons = {row.mode: yardstick(row) for row in rows.itertuples()}
+    assert "throttling slowed some samples" in reasons["seq"] and "throttling" not in reasons["con"]
 
 
 def test_a_baseline_judges_a_model_that_is_not_listed(check, tmp_path):

@@ -75,6 +75,13 @@ def together_as_host(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.assign(device=rows["device"].astype(str).mask(is_together(rows), ""))
 
 
+def is_slowed_at_times(rows: pd.DataFrame) -> pd.Series:
+    """Whether throttling made a bandwidth noisy that does not usually follow the clock. At the power limit, the clock
+    can fall so low for a moment that it slows some samples and not others."""
+    is_noisy, is_throttled = (rows["flags"].str.contains(flag).astype(bool) for flag in ("noisy", "throttled"))
+    return is_noisy & is_throttled & (rows["paced_by"] == "memory") & ~rows["follows_clock"]
+
+
 def process_spread(rows: pd.DataFrame) -> pd.Series:
     """The fixed allowance between processes, at an unthrottled clock."""
     pace, near_limit = rows["paced_by"], rows["share"] >= NEAR_LIMIT

@@ -24,7 +24,7 @@ from gpuchar.units import first_few, parse_size, show
 
 CARD = ["host", "device"]
 THROTTLED_FLOOR = 0.5  # of a floor: at its power limit a healthy T4 runs at 37% of its top clock, and an L4 at 48%
-MOST_SWING = 0.05  # a swinging clock cost a healthy H200 3% of its write bandwidth
+CLOCK_MARGIN = 0.1  # the margin of narrow accesses, which always follow the clock
 LIMIT_TOLERANCE = 1.02  # a card's real clock is up to 0.6% above its rated one
 LEAST_MEMORY = 0.85  # of the marketed size: ECC and the driver take a part
 LEAST_MULTIPROCESSORS = 0.97  # GB300s of 148 and of 152 share a name
@@ -111,13 +111,12 @@ def _taken(rows: pd.DataFrame, take: str) -> pd.DataFrame:
     return rows[speed.rank(method="first") == {"median": (size + 1) // 2, "best": size}[take]]
 
 
-def _swing(rows: pd.DataFrame) -> pd.Series:
-    """The share by which the top of a bandwidth's interval is above its median, if throttling made it noisy. At the
-    power limit the clock can swing so low that it slows some samples, while the fast ones show that the memory is well.
-    Figures that always follow the clock have wide margins instead."""
-    swings = rows["flags"].str.contains("noisy").astype(bool) & rows["flags"].str.contains("throttled").astype(bool)
-    swings &= (rows["paced_by"] == "memory") & ~rows["follows_clock"]
-    return (rows["ci_high"] / rows["median"] - 1).clip(upper=MOST_SWING).where(swings).fillna(0)
+def _least(rows: pd.DataFrame, low: pd.Series, margin: float) -> pd.Series:
+    """The bound on the median of a figure whose range starts at `low`. Where the clock slowed only some samples, the
+    fast ones show what the memory can do. Then the top of the interval is held to the margin."""
+    usual = low * (1 - margin)
+    eased = (usual * rows["median"] / rows["ci_high"]).clip(low * (1 - max(margin, CLOCK_MARGIN)), usual)
+    return eased.where(noise.is_slowed_at_times(rows)).fillna(usual)
 
 
 def _bounded(name: str, figure: Mapping[str, Any], of_test: pd.DataFrame, cards: pd.DataFrame) -> pd.DataFrame:
@@ -134,15 +133,15 @@ def _bounded(name: str, figure: Mapping[str, Any], of_test: pd.DataFrame, cards:
         rows["model"].map({m: ends[i] for m, ends in ranges.items()}).astype(float).mask(is_replaced) for i in (0, 1)
     )
     margin = figure.get("margin", 0)
-    least, most = low * (1 - margin) / (1 + _swing(rows)), high * (1 + margin)
-    bound = least.where(rows["better"] == "higher", most).fillna(share * limit)
+    bound = _least(rows, low, margin).where(rows["better"] == "higher", high * (1 + margin)).fillna(share * limit)
     found = rows.assign(figure=name, subject=figure["subject"], kind=figure["kind"], bound=bound, low=low, high=high)
-    return found.assign(floor=share, rated=limit)[bound.notna()]
+    return found.assign(floor=share, rated=limit, is_eased=bound < low * (1 - margin))[bound.notna()]
 
 
 def bounds(run: Run, table: pd.DataFrame | None = None, cards: pd.DataFrame | None = None) -> pd.DataFrame:
     """The summary's rows that the model's data judge, each with its `bound`, and `speed` as a share of that. `low` and
     `high` are the measured range; where there is none, the bound is the share `floor` of the limit `rated`.
+    `is_eased` marks a bound that allows for samples which throttling slowed.
 
     A large run is judged some tests at a time: `table` has their rows, and `cards` is from `card_table`."""
     table, cards = run.compact if table is None else table, card_table(run) if cards is None else cards
@@ -174,7 +173,8 @@ def yardstick(row: Any) -> str:
     if np.isnan(row.low):
         return f"{row.floor:.0%} of its rated {show(row.rated, row.unit)}"
     ends = dict.fromkeys(show(end, row.unit) for end in (row.low, row.high))
-    return f"healthy {row.listed_as} cards give {' to '.join(ends)}"
+    eased = "; the bound is lower than usual, because throttling slowed some samples" * row.is_eased
+    return f"healthy {row.listed_as} cards give {' to '.join(ends)}{eased}"
 
 
 def slow_figures(rows: pd.DataFrame) -> Iterator[Finding]:
