@@ -26,7 +26,7 @@ test-all: lint
 test-slurm: $(TEST_READY)
 	$(BIN)/python -m pytest tests/fleet $(ARGS)
 
-# Needs an NVIDIA card and compute-sanitizer.
+# Needs an NVIDIA GPU and compute-sanitizer.
 test-sanitizer: $(TEST_READY)
 	sh tests/sanitize.sh $(BIN)/python $(ARGS)
 

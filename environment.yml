@@ -7,7 +7,7 @@ dependencies:
   - python =3.12
   - pip
   # Snakemake is not on conda-forge, and these pins are the tested ones.
-  # For a driver before 580 or a Volta card, write cuda12 in both places; for AMD, rocm.
+  # For a driver before 580 or a Volta GPU, write cuda12 in both places; for AMD, rocm.
   - pip:
       - -c requirements/common.txt
       - -c requirements/cuda13.txt

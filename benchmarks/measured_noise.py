@@ -1,8 +1,8 @@
-"""With the noise measured, does `gpuchar compare` pass an unchanged card, and which slowdowns does it catch?
+"""With the noise measured, does `gpuchar compare` pass an unchanged GPU, and which slowdowns does it catch?
 
 usage: python benchmarks/measured_noise.py RUN RUN [RUN ...]
 
-Measure the runs first, one after another on one card that nothing else uses:
+Measure the runs first, one after another on one GPU that nothing else uses:
 
     for name in a b c; do
         gpuchar run results/$name/summary.csv --config run=$name suites=launch,transfer,graph sampling.processes=3

@@ -34,7 +34,7 @@ LINK_ROWS = {
     "kernel to device": ("h2d", "kernel", "bandwidth", "host_to_device_memcpy_sm"),
     "kernel to host": ("d2h", "kernel", "bandwidth", "device_to_host_memcpy_sm"),
 }
-LOCAL_COPY = "copy on the card"
+LOCAL_COPY = "copy on the GPU"
 
 
 @dataclass(frozen=True)
@@ -163,7 +163,7 @@ def _copies(bench: Bench) -> Figures:
 
 
 def nvbandwidth(bench: Bench, program: str) -> Match:
-    """Buffers of 256 MiB on the link, and of 4 GiB on the card."""
+    """Buffers of 256 MiB on the link, and of 4 GiB on the GPU."""
     tests = {test: name for name, (*_, test) in LINK_ROWS.items()}
 
     def rates(mib: int, *names: str) -> Figures:

@@ -1,4 +1,4 @@
-"""Does `gpuchar compare` pass an unchanged card, and catch a real slowdown of 3%?
+"""Does `gpuchar compare` pass an unchanged GPU, and catch a real slowdown of 3%?
 
 usage: python benchmarks/planted_slowdown.py FOLDER [KEY=VALUE ...]
 

@@ -2,10 +2,10 @@
 
 usage: python benchmarks/scale.py [--cards N] [--folder DIR] [COMMAND ...]
 
-It builds two fleets as benchmarks/synthetic_fleet.py does: `before` is healthy, and in `after` one card in a hundred is
+It builds two fleets as benchmarks/synthetic_fleet.py does: `before` is healthy, and in `after` one GPU in a hundred is
 5% slow in memory bandwidth. Then it runs each command as a user would, and checks its answer. Memory is the peak of the
 resident memory of all of the command's processes together, sampled five times a second. A page that forks share counts
-once (Linux's PSS). 10,000 cards need 30 GB of disk. With --folder, the fleets are kept there and used again.
+once (Linux's PSS). 10,000 GPUs need 30 GB of disk. With --folder, the fleets are kept there and used again.
 """
 
 import argparse
@@ -51,12 +51,12 @@ def _card(number: int) -> Card:
 
 
 def _nodes(cards: int, seed: int, slow: Sequence[int]) -> Iterator[tuple[str, list[str], str]]:
-    """Each card's rows are one format string, which is ten times faster than writing a DataFrame."""
+    """Each GPU's rows are one format string, which is ten times faster than writing a DataFrame."""
     rows = open_run(REFERENCE, summary_only=True).summary
     marked = rows.assign(host="\1", device="\2", **dict.fromkeys(FIGURES, "\3"))
     template = summary_text(marked).removeprefix(HEADER.decode()).replace("%", "%%").replace("\3", "%.8g")
     factors = np.where(metrics.can_be_judged(rows), variation(rows, cards, seed), 1)
-    factors = np.fmin(factors, np.maximum(1, 1 / rows["share"].to_numpy()))  # no card beats its theoretical peak
+    factors = np.fmin(factors, np.maximum(1, 1 / rows["share"].to_numpy()))  # no GPU beats its theoretical peak
     factors[np.ix_(slow, (rows["suite"] == "memory") & (rows["unit"] == "B/s"))] *= 1 - SLOWDOWN
     figures = rows[FIGURES].to_numpy()
     for first in range(0, cards, CARDS_PER_HOST):
@@ -151,7 +151,7 @@ def main() -> int:
             if not (fleet := RunFolder(folder / name)).summary.exists():
                 build(fleet, options.cards, seed, planted)
         (folder / "site.yaml").write_text(THRESHOLDS.format(cards=options.cards))
-        print(f"{options.cards:,} cards; summary.csv has {fleet.summary.stat().st_size / 1e9:.2f} GB\n")
+        print(f"{options.cards:,} GPUs; summary.csv has {fleet.summary.stat().st_size / 1e9:.2f} GB\n")
         print("| command | seconds | CPU seconds | peak memory (GB) | right answer | target met |\n" + "|---" * 6 + "|")
         every = commands(folder, options.cards, set(map(_card, slow)))
         for name in options.commands or every:

@@ -1,11 +1,11 @@
-"""A synthetic fleet: how well its slow cards are named, and how long planning takes.
+"""A synthetic fleet: how well its slow GPUs are named, and how long planning takes.
 
 usage: python benchmarks/synthetic_fleet.py [CARDS [SEEDS [RUN]]]
 
-Each card repeats the rows of RUN (results/reference-h100). Each figure is moved by its samples' own noise, from the
-width of the real row's interval, and by a spread between cards with heavy tails (Student's t, 8 degrees of freedom).
+Each GPU repeats the rows of RUN (results/reference-h100). Each figure is moved by its samples' own noise, from the
+width of the real row's interval, and by a spread between GPUs with heavy tails (Student's t, 8 degrees of freedom).
 SPREADS has that spread for each kind of figure; it is about what the real H100s of git's history show.
-One card in a hundred is planted 5% slow: half in one of the memory's read, write and copy, and half in all three.
+One GPU in a hundred is planted 5% slow: half in one of the memory's read, write and copy, and half in all three.
 
 Planning is a dry run against a stand-in for sinfo. benchmarks/scale.py measures what the commands cost on such a fleet.
 """
@@ -62,7 +62,7 @@ def card_rows(run: Path = REFERENCE) -> pd.DataFrame:
 
 
 def variation(rows: pd.DataFrame, cards: int, seed: int) -> np.ndarray:
-    """A factor for each healthy card and each of the rows."""
+    """A factor for each healthy GPU and each of the rows."""
     random, shape = np.random.default_rng(seed), (cards, len(rows))
     between = rows["metric"].map(SPREADS).fillna(rows["paced_by"].map(SPREADS)).to_numpy(float)
     own = (np.log(rows["ci_high"] / rows["ci_low"]) / 4).fillna(0).to_numpy()
@@ -71,7 +71,7 @@ def variation(rows: pd.DataFrame, cards: int, seed: int) -> np.ndarray:
 
 
 def healthy_fleet(rows: pd.DataFrame, cards: int, seed: int) -> pd.DataFrame:
-    """A summary of so many cards, eight to a host, one card's rows after another's."""
+    """A summary of so many GPUs, eight to a host, one GPU's rows after another's."""
     fleet = rows.iloc[np.tile(np.arange(len(rows)), cards)].reset_index(drop=True)
     fleet[FIGURES] = fleet[FIGURES].mul(variation(rows, cards, seed).ravel(), axis=0)
     hosts = pd.Series([f"node{card // CARDS_PER_HOST + 1:04}" for card in range(cards)])
@@ -80,7 +80,7 @@ def healthy_fleet(rows: pd.DataFrame, cards: int, seed: int) -> pd.DataFrame:
 
 
 def synthetic_fleet(rows: pd.DataFrame, cards: int, seed: int) -> tuple[pd.DataFrame, set[Card]]:
-    """The summary, and the host and device of each planted card."""
+    """The summary, and the host and device of each planted GPU."""
     fleet, random, planted = healthy_fleet(rows, cards, seed), np.random.default_rng([seed, 1]), set()
     for number, card in enumerate(random.choice(cards, max(1, round(cards * PLANTED_SHARE)), replace=False)):
         tests = IN_ORDER if number % 2 else [random.choice(IN_ORDER)]
@@ -101,7 +101,7 @@ def write_nodes(
     folder: RunFolder, nodes: Iterable[tuple[str, Sequence[str], str]], model: Manifest, absent: Sequence[Node] = ()
 ) -> None:
     """The files that a fleet's jobs leave, without the raw ones. `nodes` gives each one's name, devices and
-    summary.csv. Every card is a copy of the model run's first."""
+    summary.csv. Every GPU is a copy of the model run's first."""
     config = resolve({"run": folder.path.name, "cluster.partition": "synthetic"})
     planned = model.model_copy(update={"config": config.model_dump(mode="json"), "devices": (), "cells": ()})
     listed, points = [], [cell.point for cell in model.planned()]
@@ -161,12 +161,12 @@ def detection(rows: pd.DataFrame, cards: int, seeds: int) -> bool:
 
 def main(cards: str = "1000", seeds: str = "20", run: str = str(REFERENCE)) -> int:
     rows = card_rows(Path(run))
-    print(f"{cards} cards of {len(rows)} metrics\n")
+    print(f"{cards} GPUs of {len(rows)} metrics\n")
     detected = detection(rows, int(cards), int(seeds))
     planned_s = planning_s()
     print(f"\nPlanning {PLANNED_NODES} nodes of {CARDS_PER_HOST} GPUs: {planned_s:.1f} s\n")
     targets = {
-        "Every planted card found, and at most 1 healthy card a fleet accused": detected,
+        "Every planted GPU found, and at most 1 healthy GPU a fleet accused": detected,
         "Planning within a minute": planned_s <= 60,
     }
     for target, met in targets.items():

@@ -33,7 +33,7 @@ class Case:
     slowed: str = "job"
     """What chance slows by 40%: a "job", each "rail" of a job on its own, or a "route", which is a pair for good."""
     rails_add_up: bool = False
-    """Whether all cards together lose only the slow rail's share, instead of waiting for it."""
+    """Whether all GPUs together lose only the slow rail's share, instead of waiting for it."""
     switch: str = ""
     """What is at half speed in one switch: its "uplink", all its "ports", or the ports of one "rail"."""
     topology: bool = False
@@ -54,7 +54,7 @@ CASES = (
     Case("6 bad rails", bad_nodes=(6,)),
     Case("6 bad rails, slow routes", bad_nodes=(6,), slowed="route"),
     Case("6 bad rails, each rail congested on its own", bad_nodes=(6,), slowed="rail", most_rounds=12),
-    Case("6 bad rails, hidden in the figure of all cards", bad_nodes=(6,), rails_add_up=True),
+    Case("6 bad rails, hidden in the figure of all GPUs", bad_nodes=(6,), rails_add_up=True),
     Case("slow uplink and bad rails", switch="uplink", most_rounds=GROUP_ROUNDS),
     Case(
         "slow uplink and bad rails, names out of order", switch="uplink", names_in_order=False, most_rounds=GROUP_ROUNDS

@@ -13,7 +13,7 @@ pin() {
 pin common --extra test --extra root
 common=$(sed -n 's/^\([a-z0-9-]*\)==.*/--no-emit-package \1/p' requirements/common.txt)
 for build in cuda12 cuda13 rocm; do
-    # CuPy 14.2, CUDA 13.0 and NCCL 2.28 are the versions that have run on real cards.
+    # CuPy 14.2, CUDA 13.0 and NCCL 2.28 are the versions that have run on real GPUs.
     # shellcheck disable=SC2086
     printf '%s\n' 'cuda-toolkit<13.1' 'cupy-cuda12x<14.3' 'cupy-cuda13x<14.3' 'cupy-rocm-7-0<14.3' \
         'nvidia-nccl-cu12<2.29' 'nvidia-nccl-cu13<2.29' |

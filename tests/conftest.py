@@ -40,7 +40,7 @@ def _private_folders(tmp_path_factory):
     os.environ["GPUCHAR_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["XDG_CONFIG_HOME"] = str(tmp_path_factory.mktemp("config"))  # for the key of aliases
     os.environ["SLURM_CONF"] = os.devnull  # so that no test reaches this machine's cluster
-    if not presence.vendor():  # real cards are shared with whatever else runs on this machine
+    if not presence.vendor():  # real GPUs are shared with whatever else runs on this machine
         os.environ["GPUCHAR_LOCK_DIR"] = str(tmp_path_factory.mktemp("locks"))
 
 

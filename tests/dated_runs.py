@@ -1,4 +1,4 @@
-"""Small runs of named hosts and cards on chosen days."""
+"""Small runs of named hosts and GPUs on chosen days."""
 
 import uuid
 from zlib import crc32
@@ -16,7 +16,7 @@ def uuid_of(card):
 
 
 def dated_run(folder, host, day, cards, cells=(READ,), readings=None, config=None, **device):
-    """`cards` has each card's speed, or WRONG, by a name that stands for its UUID. `readings` are by that name too."""
+    """`cards` has each GPU's speed, or WRONG, by a name that stands for its UUID. `readings` are by that name too."""
 
     def record(card, speed):
         if speed == WRONG:

@@ -11,7 +11,7 @@ SMALL = {
 
 
 def shorten(monkeypatch, device):
-    """The emulator is slow, and on a real card other tests run beside this one."""
+    """The emulator is slow, and on a real GPU other tests run beside this one."""
     from gpuchar.gpu.screens import screen, tensor
     from gpuchar.suite import sustained
     from gpuchar.suites.compute import fma, roofline, shapes, soak

@@ -1,4 +1,4 @@
-"""Stored runs of cards in a given state."""
+"""Stored runs of GPUs in a given state."""
 
 import stored_runs
 from stored_runs import CARD, READ, store_run
@@ -11,7 +11,7 @@ NOTHING_TO_REPORT = {"xid": 0, "recovery_action": 0, "lifetime_uncorrected": 0}
 
 
 def record_of(*arguments, readings=({},), **options):
-    """With every reading that a healthy NVIDIA card gives."""
+    """With every reading that a healthy NVIDIA GPU gives."""
     return stored_runs.record_of(*arguments, readings=[NOTHING_TO_REPORT | state for state in readings], **options)
 
 
@@ -30,12 +30,12 @@ def card(model=H100, number=0, **changes):
 
 
 def state_of(run):
-    """The findings of the last card's state."""
+    """The findings of the last GPU's state."""
     return list(card_findings(run.per_device()[-1]))
 
 
 def judge(folder, readings, *cards, cell=READ, **config):
-    """Of a run of one cell, with the same readings on every card."""
+    """Of a run of one cell, with the same readings on every GPU."""
     record = record_of(3e12, readings=readings if isinstance(readings, list) else [readings])
     return state_of(store_run(folder, {cell: record}, *(cards or [card()]), **config))
 

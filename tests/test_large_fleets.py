@@ -37,7 +37,7 @@ def rows_of_a_host(run=None):
 
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
-    """Four hosts. In `after` one card is slow, one has a failed cell, and each figure had three processes."""
+    """Four hosts. In `after` one GPU is slow, one has a failed cell, and each figure had three processes."""
     rows = BENCHMARK["card_rows"]().query("test in ('read', 'copy', 'fma', 'stream')").reset_index(drop=True)
     folder, model = tmp_path_factory.mktemp("fleets"), gpuchar.load(BENCHMARK["REFERENCE"]).manifest
     for seed, name in enumerate(("before", "after")):

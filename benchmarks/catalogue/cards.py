@@ -1,4 +1,4 @@
-"""A card's raw cells, and the ways to alter them. Cells are chosen by patterns of suite/test/mode/type."""
+"""A GPU's raw cells, and the ways to alter them. Cells are chosen by patterns of suite/test/mode/type."""
 
 import re
 from collections import defaultdict
@@ -169,7 +169,7 @@ class Card:
         return card
 
     def with_peers(self, links: Mapping[int, tuple[float, float | None]]) -> "Card":
-        """`links` has the rate and the limit of a copy to each other card, by its number. PCIe has no limit."""
+        """`links` has the rate and the limit of a copy to each other GPU, by its number. PCIe has no limit."""
         record = replace(self.records[TO_DEVICE], samples={}, limits={}, facts=dict(self.records[TO_DEVICE].facts))
         for number, (rate, limit) in links.items():
             variant = f"to gpu{number}"

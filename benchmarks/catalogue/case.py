@@ -25,14 +25,14 @@ def _line(finding: Finding) -> str:
 
 @dataclass(frozen=True)
 class Sick:
-    """The run must fail. Each of `cards` has each of `codes`, and nothing else counts against any card or host."""
+    """The run must fail. Each of `cards` has each of `codes`, and nothing else counts against any GPU or host."""
 
     codes: str
     """With spaces between them. a|b stands for either."""
     cards: tuple[str, ...] = ("gpu0",)
     """Device names, as host/device in a fleet. A finding of a whole host has the device ""."""
     also: str = ""
-    """Codes that those cards may have too. So may any finding whose `cause` is one of `codes`."""
+    """Codes that those GPUs may have too. So may any finding whose `cause` is one of `codes`."""
     words: str = ""
     """What one of their findings must say."""
 
@@ -48,7 +48,7 @@ class Sick:
             yield from (f"{card} lacks {code}" for code in self.codes.split() if found.isdisjoint(code.split("|")))
         for finding in failing:
             if not is_of(finding, *self.cards):
-                yield f"another card is accused: {_line(finding)}"
+                yield f"another GPU is accused: {_line(finding)}"
             elif finding["code"] not in [*codes, *self.also.split()] and finding["cause"] not in codes:
                 yield f"a wrong cause is given: {_line(finding)}"
         if failing and not any(self.words in f["message"] + f["next_step"] for f in failing):
@@ -76,12 +76,12 @@ class Healthy:
 class Case:
     name: str
     plant: Callable[[Card], Planted]
-    """Gets a reference card."""
+    """Gets a reference GPU."""
     expected: Sick | Healthy
     cells: tuple[str, ...] = FEW_CELLS
-    """The cells that the reference card keeps."""
+    """The cells that the reference GPU keeps."""
     whole: bool = False
-    """Whether the full form gives the card all its cells instead."""
+    """Whether the full form gives the GPU all its cells instead."""
     references: tuple[str, ...] = ("h100", "h200")
     quick: bool = True
     """Whether the quick form has it too."""

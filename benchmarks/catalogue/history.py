@@ -1,4 +1,4 @@
-"""The real cards of all reference runs, from git's history: alone, as siblings, and as one another's baseline."""
+"""The real GPUs of all reference runs, from git's history: alone, as siblings, and as one another's baseline."""
 
 import subprocess
 import tempfile
@@ -14,7 +14,7 @@ from catalogue.cards import Card, read_card
 from catalogue.case import Case, Healthy
 from catalogue.runs import Figures, Host
 
-# Its kernels were older than any release's, and read `int8` 20% slower. So it says nothing of how cards differ.
+# Its kernels were older than any release's, and read `int8` 20% slower. So it says nothing of how GPUs differ.
 ONLY_ALONE = "d4ab2a0"
 COMMITS = {
     "h100": ("7f867fe", "cab5a31", "6c33172", "aea8232", "3b8f69a"),
@@ -45,14 +45,14 @@ def _against(model: str, commit: str, good: str, _: Card) -> Figures:
 
 def cases() -> Iterator[Case]:
     yield Case(
-        f"the card of {ONLY_ALONE}", partial(_alone, "h100", ONLY_ALONE), Healthy(), references=("h100",), quick=False
+        f"the GPU of {ONLY_ALONE}", partial(_alone, "h100", ONLY_ALONE), Healthy(), references=("h100",), quick=False
     )
     for model, commits in COMMITS.items():
         real = partial(Case, expected=Healthy(), references=(model,), quick=False)
-        yield real("all the real cards in one host", partial(_siblings, model, [*islice(cycle(commits), 8)]))
+        yield real("all the real GPUs in one host", partial(_siblings, model, [*islice(cycle(commits), 8)]))
         for commit in commits:
             others = islice(cycle(other for other in commits if other != commit), 7)
-            yield real(f"the card of {commit}", partial(_alone, model, commit))
-            yield real(f"the card of {commit} among seven others", partial(_siblings, model, [commit, *others]))
+            yield real(f"the GPU of {commit}", partial(_alone, model, commit))
+            yield real(f"the GPU of {commit} among seven others", partial(_siblings, model, [commit, *others]))
         for commit, good in permutations(commits, 2):
-            yield real(f"the card of {commit} against that of {good}", partial(_against, model, commit, good))
+            yield real(f"the GPU of {commit} against that of {good}", partial(_against, model, commit, good))

@@ -1,4 +1,4 @@
-"""Links to the host and between cards. The reference runs have one card each, so copies between peers are made up.
+"""Links to the host and between GPUs. The reference runs have one GPU each, so copies between peers are made up.
 
 The healthy rates are the lowest in GitHub stas00/ml-engineering (network/README.md) and NVIDIA/nccl's issue 1264.
 """
@@ -23,7 +23,7 @@ CELLS = (TO_DEVICE,)
 
 
 def switched(card: Card, cards: int, speed: Callable[[int, int], float] = lambda source, target: 1) -> list[Card]:
-    """Cards on an NVSwitch. `speed` gives each copy's share of the healthy rate."""
+    """GPUs on an NVSwitch. `speed` gives each copy's share of the healthy rate."""
     card = card.described(nvswitch=True).reading(**FABRIC_READY)
     card = card.reading(nvlinks_up=NVLINKS, nvlink_errors=0, nvlink_severe_errors=0)
     return [
@@ -66,13 +66,13 @@ def _nvlinks() -> Iterator[Case]:
 
     down, errors = (Sick(code, ("gpu1",)) for code in ("nvlink_down", "nvlink_errors"))
     slow = Sick("slow_link slow_card", ("gpu1",))
-    yield Case("eight cards on a switch", lambda card: figures_of(switched(card, 8)), Healthy(), CELLS)
+    yield Case("eight GPUs on a switch", lambda card: figures_of(switched(card, 8)), Healthy(), CELLS)
     for up in (17, 16, 0):
         yield Case(f"{up} of 18 NVLinks up", partial(_links_up, up), down, CELLS, quick=up == 16)
     yield second("an NVLink goes down during the run", lambda card: card.reading(PEER, nvlinks_up=17), down)
     sending, both = partial(_under_the_limit, lambda a, b: a == 1), partial(_under_the_limit, lambda *pair: 1 in pair)
-    yield Case("copies from one card 40% under their links' limit", sending, slow, CELLS)
-    yield Case("copies to and from one card 40% under their links' limit", both, slow, CELLS)
+    yield Case("copies from one GPU 40% under their links' limit", sending, slow, CELLS)
+    yield Case("copies to and from one GPU 40% under their links' limit", both, slow, CELLS)
 
     def counting(name: str, each_s: float, card: Card) -> Card:
         return card.only(TO_DEVICE).counting(name, each_s)
@@ -103,7 +103,7 @@ def _nvlinks() -> Iterator[Case]:
 
 
 def _bridged(card: Card, joined: set[int], bridge: tuple[float, float | None] = BRIDGE) -> list[Card]:
-    """Four PCIe cards, of which those in `joined` have bridges."""
+    """Four PCIe GPUs, of which those in `joined` have bridges."""
     card = H100_PCIE(card)
     return [
         card.numbered(a)
@@ -123,9 +123,9 @@ def _bridges() -> Iterator[Case]:
         return Case(name, plant, expected, CELLS, references=("h100",), quick=quick)
 
     three, pair, slow = {0, 1, 2}, {0, 1}, (OVER_PCIE[0], BRIDGE[1])
-    yield bridged("three bridged cards and one alone", lambda card: Host(*_bridged(card, three)), Healthy(), False)
+    yield bridged("three bridged GPUs and one alone", lambda card: Host(*_bridged(card, three)), Healthy(), False)
     yield bridged(
-        "32 hosts of three bridged cards and one alone", lambda c: _fleet(*[_bridged(c, three)] * 2), Healthy()
+        "32 hosts of three bridged GPUs and one alone", lambda c: _fleet(*[_bridged(c, three)] * 2), Healthy()
     )
     yield bridged(
         "a bridge down from 260 to 25 GB/s, whose links are up",
@@ -174,7 +174,7 @@ def _pcie() -> Iterator[Case]:
         return card.counting("pcie_replays", each_minute / 60)
 
     yield lone(
-        "a PCIe 5 card in a PCIe 3 slot", lambda card: in_slot(card, 3, 16), Healthy("pcie_link", "slot"), whole=True
+        "a PCIe 5 GPU in a PCIe 3 slot", lambda card: in_slot(card, 3, 16), Healthy("pcie_link", "slot"), whole=True
     )
     yield lone("a link that fell to x8", lambda c: degraded(0.5, _behind(c, (5, 16)), pcie_width=8), Sick("pcie_link"))
     noted = Healthy("pcie_link", "x8")

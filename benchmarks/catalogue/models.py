@@ -1,10 +1,10 @@
-"""Cards of other models. They are made up: a reference run is rescaled to a model's rated values in models.toml.
+"""GPUs of other models. They are made up: a reference run is rescaled to a model's rated values in models.toml.
 
-The shares and rates are the lowest that are published for a healthy card of that model, or of its nearest relative:
+The shares and rates are the lowest that are published for a healthy GPU of that model, or of its nearest relative:
 - memory: GitHub RRZE-HPC/gpu-benches (gpu-stream), krrishnarraj/clpeak, ProjectPhysX/OpenCL-Benchmark and FluidX3D;
 - matrix products: GitHub zzc0721/torch-performance-test-data, mag-/gpu_benchmark and stas00/ml-engineering;
 - pinned copies: GitHub Azure/azurehpc-health-checks, router-gao/cuda-demo, and NVIDIA/nvbandwidth's issue 23.
-A narrower link keeps the share of a wide one. Shared memory keeps the reference card's share.
+A narrower link keeps the share of a wide one. Shared memory keeps the reference GPU's share.
 """
 
 import math
@@ -159,7 +159,7 @@ class MadeUp:
         card = self._with_arithmetic(self._with_memory(self._described(card)))
         if not self.c2c_links:
             return in_slot(card, card.device.pcie_generation or 5, self.lanes)
-        # Such a card also reports a PCIe x1 link, which carries no data.
+        # Such a GPU also reports a PCIe x1 link, which carries no data.
         card = with_host_link(card, limit := self.c2c_links * C2C_LINK, C2C_SHARE)
         card = card.reading(c2c_links=self.c2c_links, c2c_links_up=self.c2c_links, pcie_generation=4, pcie_width=1)
         return card.described(c2c_bandwidth=limit, pcie_generation=4, pcie_width=1)
@@ -180,7 +180,7 @@ MI300X = MadeUp("AMD Instinct MI300X", "gfx942", (0.79, 0.91, 0.75), 668)
 # An eighth of the H100's memory, and 16 of its SMs.
 MIG_PART = {"multiprocessors": 16, "memory_gb": 10, "memory_bandwidth_gb_s": 3350 / 8}
 MIG = MadeUp("NVIDIA H100 80GB HBM3 MIG 1g.10gb", "sm_90", (0.95, 0.98, 0.87), 703 * 16 / 132, rated=MIG_PART)
-UNLISTED = MadeUp("A card that is not listed", "sm_86", (0.74, 0.74, 0.74), 100, rated=vars(model_named("NVIDIA A40")))
+UNLISTED = MadeUp("A GPU that is not listed", "sm_86", (0.74, 0.74, 0.74), 100, rated=vars(model_named("NVIDIA A40")))
 HEALTHY = {
     "a GH200": GH200,
     "a GB200": GB200,
@@ -192,7 +192,7 @@ HEALTHY = {
     "an L40S in an x8 slot": L40S,
     "a MIG instance": MIG,
     "an MI300X": MI300X,
-    "a card that is not listed": UNLISTED,
+    "a GPU that is not listed": UNLISTED,
 }
 MORE_HEALTHY = {
     "a V100": MadeUp("Tesla V100-SXM2-32GB", "sm_70", (0.90, 0.99, 0.88), 94),
@@ -216,7 +216,7 @@ def _as_released(card: Card) -> Card:
 
 
 def _told_16_lanes(card: Card) -> Card:
-    """A driver may give 16 lanes as the most for a card that is wired x8."""
+    """A driver may give 16 lanes as the most for a GPU that is wired x8."""
     return card.described(pcie_width=16).scaled("transfer/*", 1, limit=2)
 
 
@@ -273,7 +273,7 @@ def cases() -> Iterator[Case]:
         )
 
     yield from _arithmetic()
-    for name, model in {"a B200": B200, "a T4": T4, "an MI300X": MI300X, "a card that is not listed": UNLISTED}.items():
+    for name, model in {"a B200": B200, "a T4": T4, "an MI300X": MI300X, "a GPU that is not listed": UNLISTED}.items():
         slow_memory, slow_fma = _slowed("memory/*", 0.5), _slowed("compute/fma/*", 0.5)
         yield _case(f"{name} with its memory at half", model, Sick("low_bandwidth"), slow_memory, model is UNLISTED)
         yield _case(f"{name} with its FMA at half", model, Sick("slow_arithmetic"), slow_fma, False)

@@ -33,7 +33,7 @@ def _write_manifest(folder: RunFolder, cards: Sequence[Card], cells: Sequence[st
 
 
 class Host:
-    """A run with its raw cells. The cards are numbered in their order, and `health` is that section of the config."""
+    """A run with its raw cells. The GPUs are numbered in their order, and `health` is that section of the config."""
 
     def __init__(self, *cards: Card, **health: Any) -> None:
         self.cards, self.health = [card.numbered(number) for number, card in enumerate(cards)], health

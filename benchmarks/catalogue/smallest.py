@@ -15,7 +15,7 @@ SETTINGS = (speed.alone, speed.among_siblings, speed.against_baseline)
 
 
 def _slow_peer(setting: speed.Setting, percent: float) -> Case:
-    """A copy to a peer needs two cards, so "alone" is a host of two."""
+    """A copy to a peer needs two GPUs, so "alone" is a host of two."""
 
     def plant(card: Card) -> Figures:
         run = partial(links.slow_sender, card, 8 if setting is speed.among_siblings else 2)

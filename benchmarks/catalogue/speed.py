@@ -1,4 +1,4 @@
-"""Cards that are slow in one kind of figure: alone, among seven healthy siblings, and against a baseline."""
+"""GPUs that are slow in one kind of figure: alone, among seven healthy siblings, and against a baseline."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ SICK_SIBLING, SEED = "gpu3", 1
 
 @dataclass(frozen=True)
 class Kind:
-    """A kind of figure, and the code that names it when a lone card is slow in it."""
+    """A kind of figure, and the code that names it when a lone GPU is slow in it."""
 
     code: str
     cells: tuple[str, ...]
@@ -29,7 +29,7 @@ class Kind:
     """The part of a sweep."""
 
     def slowed(self, card: Card, percent: float) -> pd.DataFrame:
-        """The card's figures, where this kind's rates are so much lower, and its times so much longer."""
+        """The GPU's figures, where this kind's rates are so much lower, and its times so much longer."""
         rows = card.figures.copy()
         points = rows["suite"].str.cat(rows[["test", "mode", "type"]], sep="/")
         chosen = points.isin(list(card.only(*self.cells).records)) & rows["better"].isin(["higher", "lower"])
@@ -40,7 +40,7 @@ class Kind:
         return rows
 
 
-# Where the reference cards' latency steps up.
+# Where the reference GPUs' latency steps up.
 LEVELS = {"L1": ("1KiB", "215KiB"), "L2": ("300KiB", "24MiB")}
 BANDWIDTH, LATENCY = ("hierarchy/bandwidth/*",), ("hierarchy/latency/*",)
 KINDS = {
@@ -62,7 +62,7 @@ MEMORY = Kind("low_bandwidth", ("memory/*",))
 
 
 def among_healthy(card: Card, cards: int, rows: pd.DataFrame, host: str = "node0001") -> pd.DataFrame:
-    """So many copies of the card, which differ as synthetic_fleet.py says. One of them has `rows` instead."""
+    """So many copies of the GPU, which differ as synthetic_fleet.py says. One of them has `rows` instead."""
     fleet = healthy_fleet(metrics.judged(card.figures).reset_index(drop=True), cards, SEED)
     fleet[FIGURES] = fleet[FIGURES].div(fleet["share"].clip(lower=1).fillna(1), axis=0)  # chance must not beat a limit
     rest = card.figures.drop(metrics.judged(card.figures).index)
@@ -98,7 +98,7 @@ SETTINGS: dict[Setting, tuple[str, str]] = {
 
 
 def slow(name: str, kind: Kind, percent: float, setting: Setting = alone, quick: bool = True) -> Case:
-    """Beside other cards, the finding may also be that the card is slower than they are."""
+    """Beside other GPUs, the finding may also be that the GPU is slower than they are."""
     where, card = SETTINGS[setting]
     expected = Sick(kind.code if setting is alone else f"{kind.code}|slow_card", (card,))
     plant = partial(setting, kind, percent)
@@ -216,14 +216,14 @@ def cases() -> Iterator[Case]:
 
     sibling = Sick("slow_card", (SICK_SIBLING,), also="low_bandwidth slow_arithmetic")
     memory = partial(among_siblings, MEMORY, 3)
-    yield Case("one card of eight 3% low on memory", memory, sibling, ("memory/*/con/int4",), whole=True)
+    yield Case("one GPU of eight 3% low on memory", memory, sibling, ("memory/*/con/int4",), whole=True)
     yield slow("tensor cores", KINDS["tensor cores"], 3, among_siblings)
     behind = partial(against_baseline, KINDS["read"], 5)
     reads = ("memory/read/*/int4",)
     yield Case("read 5% behind a baseline", behind, Sick("slow_card", also="low_bandwidth"), reads, whole=True)
     yield slow("read", KINDS["read"], 3, in_a_fleet)
     eight = tuple(f"gpu{number}" for number in range(8))
-    yield Case("all eight cards 5% low on read", _all_slow, Sick("low_bandwidth", eight), (READ,))
+    yield Case("all eight GPUs 5% low on read", _all_slow, Sick("low_bandwidth", eight), (READ,))
     in_order = ("memory/*/seq/int4",)
     yield Case("only the mode seq, which swings at the power limit", Host, Healthy(), in_order, references=("h200",))
     yield slow("the mode seq", Kind("low_bandwidth", in_order), 20, quick=False)

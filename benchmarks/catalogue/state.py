@@ -1,4 +1,4 @@
-"""Cards that are held back, that the driver reports on, or whose run is incomplete; and healthy ones that look so.
+"""GPUs that are held back, that the driver reports on, or whose run is incomplete; and healthy ones that look so.
 
 The readings are those of NVIDIA's nvml.h. The normal rates are from DCGM's modules/health/DcgmHealthWatch.cpp, and the
 kinds of Xid from NVIDIA's catalogue of them.
@@ -21,13 +21,13 @@ HOT_CELLS, LATENCY = (READ, FMA, PRODUCT), "hierarchy/latency/all/all"
 
 
 def lone(name: str, alter: Callable[[Card], Card], expected: Sick | Healthy, **options: Any) -> Case:
-    """Of a host with one card. `options` are the case's, and `health` for that section of the config."""
+    """Of a host with one GPU. `options` are the case's, and `health` for that section of the config."""
     health = options.pop("health", {})
     return Case(name, lambda card: Host(alter(card), **health), expected, **options)
 
 
 def reporting(name: str, expected: Sick | Healthy, quick: bool = False, **readings: float) -> Case:
-    """A card whose readings are these throughout."""
+    """A GPU whose readings are these throughout."""
     return lone(name, lambda card: card.reading(**readings), expected, quick=quick)
 
 
@@ -81,7 +81,7 @@ def _held_back() -> Iterator[Case]:
     shared = Sick("foreign_process")
     yield lone("another process", lambda card: card.reading(foreign_processes=1).scaled("*", 0.6), shared, quick=False)
     yield Case(
-        "one card of four locked at half the clock",
+        "one GPU of four locked at half the clock",
         lambda card: Host(card, card, card.clocked(0.5, CLOCKS_SETTING), card),
         Sick("low_clock", ("gpu2",)),
         quick=False,
@@ -126,7 +126,7 @@ def _memory_errors() -> Iterator[Case]:
         yield lone(f"old damage is waived, and the driver reports {name}", alter, damage, health=waived, quick=False)
     for name in ("remap_pending", "remap_failed", "repair_pending", "unrepairable_memory", "sram_threshold_exceeded"):
         yield reporting(f"the driver reports {name}", damage, False, **{name: 1})
-    yield reporting("a few corrected errors in the card's life", Healthy(), lifetime_corrected=12)
+    yield reporting("a few corrected errors in the GPU's life", Healthy(), lifetime_corrected=12)
     yield lone("new uncorrected errors", lambda card: card.counting("ecc_uncorrected", 0.1), Sick("ecc_errors"))
     wrong = partial(Card.failing, pattern=READ, failure="wrong_data", reason="a wrong byte")
     yield lone("wrong data", wrong, Sick("wrong_data"), quick=False)
@@ -147,7 +147,7 @@ def _fabric() -> Iterator[Case]:
     yield second_card("switches, and no fabric", sick, fabric_state=0)
     booting = Sick("not_checked", ("gpu1",))
     yield second_card("the fabric is still starting, just after boot", booting, fabric_state=2, uptime_s=90)
-    yield second_card("the card failed to join the fabric", sick, False, **FABRIC_READY | {"fabric_status": 999})
+    yield second_card("the GPU failed to join the fabric", sick, False, **FABRIC_READY | {"fabric_status": 999})
     yield second_card("the fabric is degraded", sick, False, **FABRIC_READY | {"fabric_health_mask": 0x1A9})
 
 
@@ -177,11 +177,11 @@ def _incomplete() -> Iterator[Case]:
     yield lone("a run that was asked for less", lambda card: card, Healthy("not_judged", "asked for 3 cells"))
     yield lone("a container that gives no readings", _no_readings, Healthy("unknown_state"), quick=False)
     dead = Sick("dead_card", ("gpu5",), also="failed_cell nothing_measured", words=DRIVER_ERROR)
-    yield Case("one dead card of eight", _one_dead_of_eight, dead, (READ,))
+    yield Case("one dead GPU of eight", _one_dead_of_eight, dead, (READ,))
     silent = Sick("dead_card", ("gpu1",))
     yield Case("one GPU answers no query", lambda card: Host(card, _no_readings(card)), silent, (READ,), quick=False)
     missing = Sick("unexpected_cards", ("",))
-    yield Case("seven cards of eight", lambda card: Host(*[card] * 7, expect_cards=8), missing, (FMA,), quick=False)
+    yield Case("seven GPUs of eight", lambda card: Host(*[card] * 7, expect_cards=8), missing, (FMA,), quick=False)
     less = Sick("below_rating")
     yield lone("114 of 132 SMs", lambda card: card.described(multiprocessors=114), less, quick=False)
     yield lone("40 GB of memory", lambda card: card.described(memory_bytes=40 * 10**9), less, quick=False)

@@ -10,7 +10,7 @@ rerun-triggers: [mtime, params]
 scheduler: greedy
 # With `--sdm apptainer`, this shows the GPUs to the jobs. For AMD's, it is --rocm.
 apptainer-args: "--nv "
-# One cell at a time on each card. --resources replaces this list, and a card's cells then wait for each other.
+# One cell at a time on each GPU. --resources replaces this list, and a GPU's cells then wait for each other.
 resources:
   [card0=1, card1=1, card2=1, card3=1, card4=1, card5=1, card6=1, card7=1,
    card8=1, card9=1, card10=1, card11=1, card12=1, card13=1, card14=1, card15=1]

@@ -16,10 +16,10 @@ class GpucharError(Exception):
 
 
 class NotReached(GpucharError):
-    """Some SM got no work. That says nothing against the card."""
+    """Some SM got no work. That says nothing against the GPU."""
 
     def __init__(self, what: str) -> None:
-        super().__init__(f"{what}; is the card shared through MPS, or limited by a mask of compute units?")
+        super().__init__(f"{what}; is the GPU shared through MPS, or limited by a mask of compute units?")
 
 
 class Skip(Exception):
@@ -30,7 +30,7 @@ class WrongData(Exception):
     """A result differs from what it must be: a hardware finding."""
 
     def __init__(self, message: str, offset_bytes: int | None = None, device: str = "", **facts: object) -> None:
-        """`device` is the card that held or checked it, where a cell uses several. The facts are stored in the cell."""
+        """`device` is the GPU that held or checked it, where a cell uses several. The facts are stored in the cell."""
         super().__init__(message)
         self.offset_bytes, self.device, self.facts = offset_bytes, device, facts
 

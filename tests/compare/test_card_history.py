@@ -1,4 +1,4 @@
-"""A card's history, its drift, and what a comparison lays at the host's door."""
+"""A GPU's history, its drift, and what a comparison lays at the host's door."""
 
 import json
 from functools import partial

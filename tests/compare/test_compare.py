@@ -231,11 +231,11 @@ def test_eight_cards_together_are_not_set_against_one(stored):
     many = stored("many", {READ: rate(1), soak: [record_of(8e14, "FLOP/s"), Record("skipped")]}, card(), card("gpu1"))
     comparison = load_history([many, stored("one", {READ: rate(1), soak: record_of(4e14, "FLOP/s")}, card())]).overall
     assert list(comparison.figures["test"]) == ["read"] and not comparison.tally["worse"]
-    assert comparison.lost[["device", "reason"]].to_numpy().tolist() == [["gpu1", "no matching card"]]
+    assert comparison.lost[["device", "reason"]].to_numpy().tolist() == [["gpu1", "no matching GPU"]]
 
 
 def fleet(path, one_card, speeds, driver):
-    """`speeds` has a row a host, of one card, and a factor for each of `one_card`'s rows."""
+    """`speeds` has a row a host, of one GPU, and a factor for each of `one_card`'s rows."""
     hosts = [f"n{number:02}" for number in range(len(speeds))]
     summary = pd.concat([scaled(one_card, row).assign(host=host) for host, row in zip(hosts, speeds, strict=True)])
     write_findings(RunFolder(path).findings, [])
@@ -266,7 +266,7 @@ def test_a_fleet_shows_one_slow_card_and_what_slowed_them_all(compare, tmp_path)
     ]
     assert json.loads(text)["environment"]["Driver"] == ["580", "590"]
     lucky = store_run(tmp_path / "lucky", {READ: rate(1), LAUNCH: time(0.8)}).path
-    assert compare(lucky, runs[1])[0] == 0  # 64 hosts do not make one card's figure more certain
+    assert compare(lucky, runs[1])[0] == 0  # 64 hosts do not make one GPU's figure more certain
     newcomer = store_run(tmp_path / "new", {READ: rate(0.9)}).path
     assert compare(runs[0], newcomer)[0] == 1 and "n07 gpu0" in compare(tmp_path / "card", runs[2])[1]
 

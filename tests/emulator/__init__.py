@@ -33,7 +33,7 @@ def environment(**scenario):
 
 
 def cards(**scenario):
-    """In a test's own process, which is on the emulator: sets another scenario, and gives its cards."""
+    """In a test's own process, which is on the emulator: sets another scenario, and gives its GPUs."""
     from gpuchar.gpu import listing, probe
 
     os.environ.update(environment(**scenario))

@@ -32,7 +32,7 @@ static int submit(Handle stream, int type, std::function<void()> work) {
 }
 
 #ifdef ROCM
-// EMULATOR_CARDS is "numbered", "unnumbered", or the "partitions" of one card.
+// EMULATOR_CARDS is "numbered", "unnumbered", or the "partitions" of one GPU.
 static bool cards_are(const char* kind) { return getenv("EMULATOR_CARDS") && !strcmp(getenv("EMULATOR_CARDS"), kind); }
 
 extern "C" {

@@ -1,4 +1,4 @@
-"""NVML for a healthy card, except where the scenario says otherwise. Names are checked against the real package."""
+"""NVML for a healthy GPU, except where the scenario says otherwise. Names are checked against the real package."""
 
 import ctypes
 import os

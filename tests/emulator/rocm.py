@@ -1,4 +1,4 @@
-"""Where an AMD card differs. The names and numbers are those of ROCm 7's runtime, and of CuPy 14's build for it."""
+"""Where an AMD GPU differs. The names and numbers are those of ROCm 7's runtime, and of CuPy 14's build for it."""
 
 # The driver's functions, by the names that they have in driver.cpp.
 NAMES = {

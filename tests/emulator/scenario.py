@@ -6,8 +6,8 @@ import os
 DEFAULTS = {
     "gpus": 1,
     "memory_bytes": 2**20,
-    "rocm": None,  # the architecture of an AMD card
-    "major": 9,  # of an NVIDIA card's compute capability
+    "rocm": None,  # the architecture of an AMD GPU
+    "major": 9,  # of an NVIDIA GPU's compute capability
     "nvrtc": [13, 0],
     "warp_size": 32,
     "hypervisor": False,  # what the processor says: null on ARM
@@ -19,15 +19,15 @@ DEFAULTS = {
     "nvml": {},
     "faults": {},  # by cell: "hang", "crash" or "no_memory", which strike at its first allocation
     "model": "Emulated GPU",
-    "nvml_of": {},  # by card: what differs from "nvml"
-    "xids": {},  # by card: those that it raises in every cell
-    "one_event_set": False,  # ends a process that makes a second: on a real card it waits for the first one's timeout
-    "mig_instances": 0,  # of each card
-    # By card. CUDA lists a card whose context "fails" or "hangs". NVML alone counts one that is "lost", and one that
+    "nvml_of": {},  # by GPU: what differs from "nvml"
+    "xids": {},  # by GPU: those that it raises in every cell
+    "one_event_set": False,  # ends a process that makes a second: on a real GPU it waits for the first one's timeout
+    "mig_instances": 0,  # of each GPU
+    # By GPU. CUDA lists a GPU whose context "fails" or "hangs". NVML alone counts one that is "lost", and one that
     # "blocks" also keeps CUDA from starting, unless it is hidden.
     "dead": {},
 }
-contexts = set()  # the cards on which this process has one
+contexts = set()  # the GPUs on which this process has one
 
 
 def get(key):
@@ -46,7 +46,7 @@ def is_lost(card):
 
 
 def note_context(card):
-    """In the file EMULATOR_CONTEXTS, for a test of which cards were touched."""
+    """In the file EMULATOR_CONTEXTS, for a test of which GPUs were touched."""
     contexts.add(card)
     if path := os.environ.get("EMULATOR_CONTEXTS"):
         with open(path, "a") as file:  # noqa: PTH123

@@ -123,7 +123,7 @@ static void __threadfence_system() {}
 #define __builtin_amdgcn_sinf sinf
 #define __builtin_amdgcn_cosf cosf
 
-// kernels/hardware.cuh. The SMs' numbers have gaps, as a real card's may. With EMULATOR_SMS, only so many get blocks.
+// kernels/hardware.cuh. The SMs' numbers have gaps, as a real GPU's may. With EMULATOR_SMS, only so many get blocks.
 static unsigned own_place() {
   const char* sms = getenv("EMULATOR_SMS");
   return 4 * (2 * (sms ? blockIdx.x % atoi(sms) : blockIdx.x) + 1) + threadIdx.x / LANES % 4;

@@ -94,7 +94,7 @@ def test_by_default_it_has_the_gpus_with_findings(fleet, pack):
         "gpu1 of rack1-c",
     ]
     assert "Uncorrected ECC errors 2 2 0" in text_of(top)
-    assert "79 the card fell off the bus memory/read/seq/int4" in text_of(top).replace("GPU fell", "card fell")
+    assert "79 the GPU fell off the bus memory/read/seq/int4" in text_of(top).replace("GPU fell", "GPU fell")
     assert "a bit flipped at offset 4096 5" in text_of(top)
     assert b"wrong_data" in next(top.glob("hosts/rack1-c/earlier/*/raw/gpu0/memory/read/seq/int4.csv")).read_bytes()
 
@@ -186,7 +186,7 @@ def test_a_gpu_that_has_left_the_fleet_is_packed_from_the_run_that_the_refusal_n
         ("", ("--device", "gpu9"), "is not the name, UUID or serial number"),
         ("", ("--host", "rack9"), "has no host rack9"),
         ("", ("--to", "case.pdf"), "must name a file that ends in"),
-        ("", ("--baseline", DATA / "format-2"), "has no card of this run's model"),
+        ("", ("--baseline", DATA / "format-2"), "has no GPU of this run's model"),
         ("nodes", (), "is not a run"),
     ],
 )

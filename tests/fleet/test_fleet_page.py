@@ -33,7 +33,7 @@ SLOW = [f"gpu{number}" for number in range(4)]
 
 @pytest.fixture(scope="module")
 def fleet(tmp_path_factory):
-    """Twelve hosts of eight cards. Twelve cards are slow, each by its own amount, and one more host is missing."""
+    """Twelve hosts of eight GPUs. Twelve GPUs are slow, each by its own amount, and one more host is missing."""
     folder = RunFolder(tmp_path_factory.mktemp("a path with spaces") / "results" / "fleet")
     rows = synthetic_fleet.card_rows().query("test in ('read', 'rread', 'copy') and mode == 'seq' or suite == 'launch'")
     summary = synthetic_fleet.healthy_fleet(rows.reset_index(drop=True), 8 * len(HOSTS), seed=0)

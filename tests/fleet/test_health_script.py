@@ -28,7 +28,7 @@ def slurm_lines(folder):
 
 @pytest.fixture
 def install(cluster, folder):
-    """Gives a node emulated cards and the script. Returns the file that gets its log and its exit code."""
+    """Gives a node emulated GPUs and the script. Returns the file that gets its log and its exit code."""
 
     def on_node(node, hook, *arguments, env=None, **scenario):
         log, script, shell = folder / f"{node}.log", folder / f"{node}.sh", cluster | emulator.environment()
@@ -96,7 +96,7 @@ def test_the_periodic_check_drains_but_keeps_an_administrators_reason(slurm, ins
 
 @pytest.mark.parametrize(("node", "options", "touched"), [("g1", "-G1", "0"), ("g2", "-G1", "0"), ("g1", "-n1", "")])
 def test_active_tests_touch_only_the_jobs_gpus(slurm, install, tmp_path, node, options, touched):
-    """No card can be opened, which ends the test early and leaves the node in service."""
+    """No GPU can be opened, which ends the test early and leaves the node in service."""
     (contexts := tmp_path / "contexts").touch()
     variables = {"EMULATOR_CONTEXTS": str(contexts)}
     log = install(node, "Epilog", "--active", env=variables, gpus=2, memory_bytes=0)

@@ -116,7 +116,7 @@ def test_a_wedged_card_costs_its_own_cells_and_no_more_time(measure, surviving):
     surviving()
     worker.KILL_WAIT_S = 15
     assert first.fact("failure") == "wedged" and "survived SIGKILL" in first.reason
-    assert measure(job(WRITE, "gpu1")).reason == "not tried: the card stopped answering in gpu1/memory/read/hang/int4"
+    assert measure(job(WRITE, "gpu1")).reason == "not tried: the GPU stopped answering in gpu1/memory/read/hang/int4"
     assert measure(job("transfer/peer/engine/all")).fact("cards") == "gpu0 gpu2"
 
 
@@ -124,7 +124,7 @@ def test_after_a_hang_on_several_cards_each_is_still_tried_alone(measure, surviv
     measure(job("transfer/peer/hang/all", timeout_s=0.1))
     surviving()
     worker.KILL_WAIT_S = 15
-    reason = "not tried: one of the cards stopped answering in gpu0/transfer/peer/hang/all"
+    reason = "not tried: one of the GPUs stopped answering in gpu0/transfer/peer/hang/all"
     assert measure(job("transfer/peer/engine/all")).reason == reason
     assert measure(job("transfer/h2d/engine/pinned")).status == "ok"
 
@@ -169,7 +169,7 @@ def test_a_cell_does_not_get_a_worker_that_is_being_ended(monkeypatch):
     async def play():
         boss = Supervisor()
         first = await boss.measure(job(READ))
-        async with boss._dismissing:  # as while another card's worker is ending
+        async with boss._dismissing:  # as while another GPU's worker is ending
             resting = asyncio.create_task(boss.rest(0))
             await asyncio.sleep(0.01)
             measuring = asyncio.create_task(boss.measure(job(WRITE)))

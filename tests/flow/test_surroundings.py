@@ -1,4 +1,4 @@
-"""What goes wrong around a run, through no fault of the card: pipes, Ctrl-C, disks, and stray or deleted files."""
+"""What goes wrong around a run, through no fault of the GPU: pipes, Ctrl-C, disks, and stray or deleted files."""
 
 import errno
 import fcntl

@@ -1,4 +1,4 @@
-"""Cards that cannot be used, the cards beside them, and Xids."""
+"""GPUs that cannot be used, the GPUs beside them, and Xids."""
 
 import json
 import re
@@ -135,7 +135,7 @@ def test_xids_outlast_the_cell_that_they_end(tmp_path, fault):
     assert measure_run(tmp_path, f"sampling.timeout_s={10 if fault == 'hang' else 180}", env=env).returncode == 1
     assert measure_run(tmp_path, env=emulator.environment()).returncode == 0
     found = state_of(load(tmp_path / "results" / "default"))
-    assert codes(found) == "xid:note xid:error xid:note" and "Xid 79 (the card fell off the bus)" in found[1].message
+    assert codes(found) == "xid:note xid:error xid:note" and "Xid 79 (the GPU fell off the bus)" in found[1].message
 
 
 def test_a_cell_that_fails_in_its_set_up_still_has_the_cards_state(tmp_path):

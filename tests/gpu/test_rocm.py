@@ -1,4 +1,4 @@
-"""The HIP branches, on an emulated AMD card."""
+"""The HIP branches, on an emulated AMD GPU."""
 
 import os
 import subprocess

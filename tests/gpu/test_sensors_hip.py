@@ -153,7 +153,7 @@ def test_trouble_during_a_cell_becomes_findings(answers, tmp_path):
         ([process(NOBODY), process(NOBODY + 1, 4096)], 0),
         ([process(NOBODY), process(NOBODY + 1)], 1),
     ],
-    ids=["on other cards", "an intruder", "in a container", "an intruder in a container"],
+    ids=["on other GPUs", "an intruder", "in a container", "an intruder in a container"],
 )
 def test_only_a_process_that_uses_this_card_is_foreign(answers, processes, others):
     answers["gpu_process_list",] = processes

@@ -20,7 +20,7 @@ NO_LINKS_UP = {"Field91": 18, "Field165": 0}
 def test_it_reads_busy_cards_without_a_context_pandas_or_a_home(tmp_path):
     variables = {"HOME": "/proc/none", "GPUCHAR_CACHE_DIR": "", "TMPDIR": str(tmp_path), "PYTHONPROFILEIMPORTTIME": "1"}
     variables |= {"EMULATOR_CONTEXTS": str(tmp_path / "contexts"), "CUDA_VISIBLE_DEVICES": ""}
-    # At idle, a healthy card lowers its clock and its link, and may show the power limit's flag.
+    # At idle, a healthy GPU lowers its clock and its link, and may show the power limit's flag.
     idle = {"ClockInfo": 345, "CurrPcieLinkGeneration": 1, "CurrentClocksEventReasons": 0x05}
     code, lines, _ = health(gpus=2, env=variables, nvml_of={"0": idle, "1": {"ComputeRunningProcesses": [1, 2]}})
     imported = {line.split("|")[-1].strip() for line in lines if line.startswith("import time")}

@@ -1,4 +1,4 @@
-"""The rules for a card's state, on stored runs: each sick case beside the healthy ones that resemble it."""
+"""The rules for a GPU's state, on stored runs: each sick case beside the healthy ones that resemble it."""
 
 from datetime import UTC, datetime, timedelta
 from functools import partial

@@ -16,7 +16,7 @@ CASES = {case.name: case for part in (speed, state, links, models) for case in p
 @pytest.mark.slow
 @pytest.mark.parametrize(("number", "name"), list(enumerate(CASES)), ids=list(CASES))
 def test_the_verdict(number, name):
-    """The reference cards take turns."""
+    """The reference GPUs take turns."""
     case = CASES[name]
     assert case.mistakes(case.references[number % len(case.references)]) == []
 
@@ -25,7 +25,7 @@ def test_the_verdict(number, name):
     ("expected", "mistake"),
     [
         (Healthy(), "the run fails"),
-        (Sick("slow_link", ("gpu1",)), "another card is accused"),
+        (Sick("slow_link", ("gpu1",)), "another GPU is accused"),
         (Sick("pcie_link"), "a wrong cause is given"),
     ],
 )

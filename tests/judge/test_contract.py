@@ -71,7 +71,7 @@ def test_a_card_that_keeps_every_bound_but_gave_wrong_data_is_not_accepted(tmp_p
         ((CARD, SECOND.model_copy(update={"uuid": "GPU-1"})), {}, "the run has 1 working GPU"),
         ([card.model_copy(update=MIG) for card in (CARD, SECOND)], {}, "the run has 1 working GPU"),
         ((CARD, SECOND.model_copy(update={"model": "A100"})), {}, "the model h100, but the run has 1 × A100"),
-        ((), {"contract": "require: {suites: memory compute}"}, "the suite compute, but it has no figures on 2 cards"),
+        ((), {"contract": "require: {suites: memory compute}"}, "the suite compute, but it has no figures on 2 GPUs"),
         ((CPU,), {"contract": "require: {max_age: 1w}"}, "the run measured the CPU of node1"),
     ],
 )

@@ -197,7 +197,7 @@ def test_a_fleet_that_lost_a_nodes_cards_does_not_pass_and_is_not_published(chec
     edit_manifest(folder.path, devices=json.loads(folder.manifest.read_text())["devices"][:1])
     assert fails_with("damaged_run", check(folder.path))
     code, text = in_this_process(capsys, "publish", folder.path, "--to", tmp_path / "site")
-    assert code == 2 and "no cards of n2" in text
+    assert code == 2 and "no GPUs of n2" in text
 
 
 def test_a_summary_with_a_suite_that_the_manifest_lacks_does_not_pass(check, tmp_path):

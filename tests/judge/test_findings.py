@@ -36,7 +36,7 @@ def message(run, code):
 
 
 def watched(device, folder, nvml, suite="memory", **config):
-    """A run of one cell on a card of which NVML says this."""
+    """A run of one cell on a GPU of which NVML says this."""
     os.environ["EMULATOR"] = json.dumps({"nvml": nvml})
     name, settings = CELLS[suite]
     record = measure_cell(device, name, **settings)
@@ -64,7 +64,7 @@ PROVOKED = [
     ({THROTTLE: None, "CurrentClocksThrottleReasons": 0x08}, "throttled", "warning", "a hardware slowdown"),
     ({THROTTLE: 0x04, "ClockInfo": None, "Temperature": None}, "power_limit", "note", "the power limit in memory/read"),
     ({THROTTLE: 0x04, "ClockInfo": 300}, "power_limit", "warning", "down to 300 MHz"),
-    ({THROTTLE: 0x04, "PowerManagementDefaultLimit": 800_000}, "power_limit", "warning", "700 W, and the card's"),
+    ({THROTTLE: 0x04, "PowerManagementDefaultLimit": 800_000}, "power_limit", "warning", "700 W, and the GPU's"),
     ({"ComputeRunningProcesses": ["ours", "a", "b"]}, "foreign_process", "warning", "2 other processes"),
     ({"TotalEccErrors[0, 0]": rising(2**40, 2**40 + 3)}, "ecc_errors", "warning", "3 new corrected"),
     ({"TotalEccErrors[1, 0]": rising(0, 1)}, "ecc_errors", "error", "1 new uncorrected"),
@@ -74,7 +74,7 @@ PROVOKED = [
     ({"RemappedRows": [2, 1, 0, 0]}, "memory_damage", "note", "remapped: 3"),
     ({"RetiredPages[0]": [1], "RetiredPages[1]": [2, 3]}, "memory_damage", "note", "retired: 3"),
     ({"RetiredPagesPendingStatus": 1}, "memory_damage", "error", "retirement is pending"),
-    ({"CurrPcieLinkWidth": 8}, "pcie_link", "warning", "ran at x8, and card and slot support x16"),
+    ({"CurrPcieLinkWidth": 8}, "pcie_link", "warning", "ran at x8, and GPU and slot support x16"),
     ({"CurrPcieLinkGeneration": 1}, "pcie_link", "note", "ran at generation 1"),
     ({"PcieReplayCounter": rising(1, 3)}, "pcie_replays", "note", "2 packets"),
     ({"PcieReplayCounter": rising(1, 501)}, "pcie_replays", "warning", "500 packets"),
@@ -82,8 +82,8 @@ PROVOKED = [
     ({"TotalEccErrors": None, "ComputeRunningProcesses": []}, "unknown_state", "note", "other processes, ECC errors,"),
     ({"Events": None, "Field230": None}, "unknown_state", "note", "Xids, whether the driver asks for a reset."),
     ({"ClockInfo": 500}, "low_clock", "warning", "stayed at 500 MHz"),
-    ({"EnforcedPowerLimit": 350_000}, "power_limit", "warning", "350 W, and the card's default is 700 W"),
-    ({"Field230": 1}, "needs_reset", "error", "a reset of the card"),
+    ({"EnforcedPowerLimit": 350_000}, "power_limit", "warning", "350 W, and the GPU's default is 700 W"),
+    ({"Field230": 1}, "needs_reset", "error", "a reset of the GPU"),
     ({"Field230": 2}, "needs_reset", "error", "a reboot"),
     ({"Field230": 3}, "needs_reset", "warning", "between peers"),
     ({"Field230": 9}, "needs_reset", "error", "action 9"),
@@ -156,7 +156,7 @@ def test_a_working_cards_state_is_read_and_gives_no_warning(device, tmp_path):
 def test_an_older_link_under_load_is_a_warning(emulated, tmp_path):
     run = watched(emulated, tmp_path, {"CurrPcieLinkGeneration": 3}, "transfer")
     assert found(run) == [("pcie_link", "warning")]
-    assert "generation 3, and card and slot support generation 5" in message(run, "pcie_link")
+    assert "generation 3, and GPU and slot support generation 5" in message(run, "pcie_link")
 
 
 @pytest.mark.slow
@@ -289,7 +289,7 @@ def test_a_waiver_covers_known_damage_but_not_a_failed_remap(tmp_path):
 
 @pytest.fixture
 def soaked(tmp_path):
-    """The run of a soak on two cards, whose record the test may change."""
+    """The run of a soak on two GPUs, whose record the test may change."""
 
     def store(change=lambda record: None):
         record = record_of(1.6e15, "FLOP/s", variant="2 cards")

@@ -74,7 +74,7 @@ def test_a_baseline_judges_a_model_that_is_not_listed(check, tmp_path):
     code, text = check(tmp_path / "slow", "--baseline", tmp_path / "good")
     assert code == 1 and "6.2% slower than the baseline" in text
     code, text = check(tmp_path / "slow", "--baseline", REFERENCE)
-    assert code == 2 and "no card of this run's model" in text
+    assert code == 2 and "no GPU of this run's model" in text
 
 
 def test_a_slow_baseline_does_not_excuse_a_card(check, tmp_path):

@@ -1,4 +1,4 @@
-"""Sick runs and a host with eight cards, made from the real figures of the reference H100."""
+"""Sick runs and a host with eight GPUs, made from the real figures of the reference H100."""
 
 import json
 import shutil
@@ -48,7 +48,7 @@ def make_sick(path):
 
 
 def make_eight_cards(path, *patterns):
-    """No two cards have the same figures, and the memory of gpu5 is slow."""
+    """No two GPUs have the same figures, and the memory of gpu5 is slow."""
     card, records = real_records(*patterns or FEW_CELLS)
     cards = [card.model_copy(update={"name": f"gpu{i}", "uuid": f"GPU-{i}"}) for i in range(8)]
     each = {

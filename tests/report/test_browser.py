@@ -48,7 +48,7 @@ def test_the_main_figures_are_on_the_first_screen_and_lead_to_their_plots(chromi
     links = page.evaluate("[...document.querySelectorAll('main a')].map(link => link.href)")
     targets = sorted({link for link in links if "#" in link})
     assert {link.split("#")[1].rpartition("-memory")[0] for link in targets} >= {"plot-gpu1", "row-gpu1"}
-    for link in targets:  # those of the second card are folded away until then
+    for link in targets:  # those of the second GPU are folded away until then
         page.goto(link)
         expect(page.locator("figure:has(:target) img" if "#plot" in link else ":target")).to_be_visible()
 

@@ -39,7 +39,7 @@ def test_a_notebook_shows_figures(tmp_path, capsys, name):
         execute(name, folder)
     (path,) = tmp_path.rglob(f"{name}.ipynb")
     outputs = outputs_of(path)
-    expected = "text/html" if name == "fleet" else "image/png"  # that fleet has too few cards for a plot
+    expected = "text/html" if name == "fleet" else "image/png"  # that fleet has too few GPUs for a plot
     assert any(expected in output for output in outputs)
     empty = sum("did not include this test" in output.get("text/html", "") for output in outputs)
     assert empty == NOT_IN_FORMAT_1.get(name, 0)

@@ -1,4 +1,4 @@
-"""What the analysis makes of real runs of healthy cards."""
+"""What the analysis makes of real runs of healthy GPUs."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""The host link and the links between cards, from the driver's answers to stored limits and findings."""
+"""The host link and the links between GPUs, from the driver's answers to stored limits and findings."""
 
 import emulator
 import pytest

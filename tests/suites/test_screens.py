@@ -333,7 +333,7 @@ def test_the_speed_after_bit_fades_wait_is_not_judged(emulated, monkeypatch, tmp
     for name, samples in record.samples.items():
         record.limits[name, "bandwidth"] = limit
         samples[:] = [sample._replace(value=limit * (0.1 if name == "bit fade" else 0.96)) for sample in samples]
-    record.readings = record_of(1).readings  # the emulator's clocks are not this card's
+    record.readings = record_of(1).readings  # the emulator's clocks are not this GPU's
     card = CARD.model_copy(update={"memory_clock_hz": 2.619e9, "bus_width_bits": 5120})
     run = store_run(tmp_path, {"integrity/memory/all/all": record}, card)
     assert [found.code for found in run.finding_list if found.counts] == []

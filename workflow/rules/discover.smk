@@ -8,7 +8,7 @@ rule discover:
         f"{FOLDER}/logs/discover.log",
     conda:
         "../envs/gpuchar.yaml"
-    threads: ALL_CORES  # it moves files and uses every card, so a cell of --forcerun must not run beside it
+    threads: ALL_CORES  # it moves files and uses every GPU, so a cell of --forcerun must not run beside it
     params:
         job=JOB,
     shell:

@@ -44,7 +44,7 @@ def write_earlier(path: Path, rows: pd.DataFrame) -> None:
 
 
 def owners(rows: pd.DataFrame) -> pd.Series:
-    """Each row's card, or ALL_CARDS for a cell that a host measures once, under whichever GPU is its first."""
+    """Each row's GPU, or ALL_CARDS for a cell that a host measures once, under whichever GPU is its first."""
     cell = [rows[name] for name in ("card", *POINT)]
     is_shared = is_together(rows).groupby(cell).transform("any") | (rows["paced_by"] == "host").groupby(cell).transform(
         "all"

@@ -17,12 +17,12 @@ from gpuchar.store.atomic import replacing
 from gpuchar.store.manifest import read_manifest
 from gpuchar.units import MIB
 
-LARGE_BYTES = 32 * MIB  # of summary.csv: about 70 cards of a standard run
+LARGE_BYTES = 32 * MIB  # of summary.csv: about 70 GPUs of a standard run
 
 
 @dataclass(frozen=True, repr=False)
 class Fleet(Run):
-    """A card is known by its host and its name together, so `records`, whose keys hold no host, is empty."""
+    """A GPU is known by its host and its name together, so `records`, whose keys hold no host, is empty."""
 
     def __repr__(self) -> str:
         return f"<Run {self.path}: {len(self.manifest.nodes)} nodes, {len(self.devices)} devices>"
@@ -73,7 +73,7 @@ class Fleet(Run):
 
     @cached_property
     def spread(self) -> pd.DataFrame:
-        """The `min`, the `median` and the `max` of the cards in each figure of each model."""
+        """The `min`, the `median` and the `max` of the GPUs in each figure of each model."""
         figure = listed(["model", *METRIC_COLUMNS, "better"])
         return self.query(f"""
             SELECT {figure}, min(median) AS min, median(median) AS median, max(median) AS max

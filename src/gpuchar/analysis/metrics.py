@@ -37,10 +37,10 @@ def has_axis(rows: pd.DataFrame, name: str) -> pd.Series:
 
 
 def is_together(rows: pd.DataFrame) -> pd.Series:
-    """Whether a row is of all of a host's cards, though it is stored as the first one's."""
+    """Whether a row is of all of a host's GPUs, though it is stored as the first one's."""
     return has_axis(rows, "cards")
 
 
 def together_as_host(rows: pd.DataFrame) -> pd.DataFrame:
-    """With no device in the rows that are of all of a host's cards."""
+    """With no device in the rows that are of all of a host's GPUs."""
     return rows.assign(device=rows["device"].astype(str).mask(is_together(rows), ""))

@@ -208,7 +208,7 @@ class Run:
 
     @cached_property
     def repairs(self) -> dict[str, str]:
-        """The time of each card's last repair."""
+        """The time of each GPU's last repair."""
         cards = {device.name: device.card for device in self.manifest.devices}
         repairs = sorted((event.at, card) for event in self.events if event.kind == "repaired" for card in event.cards)
         return {cards.get(card, card): at for at, card in repairs}
@@ -251,7 +251,7 @@ class Run:
 
     @cached_property
     def joined(self) -> list[tuple[Cell, Record]]:
-        """Of one device: the attempts at other cards' cells that loaded it too, with its readings and no samples."""
+        """Of one device: the attempts at other GPUs' cells that loaded it too, with its readings and no samples."""
         name = self.device.name
         return [
             (cell, Record(record.status, record.reason, record.facts, readings=record.other_readings.get(name, [])))

@@ -40,7 +40,7 @@ COLUMNS = [*MAIN_COLUMNS, *DESCRIBING_COLUMNS, "processes", "process_spread", "s
 WHOLE_TYPES = {"n": int, "method": int, "cell_rows": int, "processes": int}
 TEXT_COLUMNS = [column for column in COLUMNS if column not in (*NUMBER_COLUMNS, *WHOLE_TYPES)]
 HEADER = f"{','.join(COLUMNS)}\n".encode()
-# For queries: a figure that no card can have measured.
+# For queries: a figure that no GPU can have measured.
 IS_VOID = """(status = 'ok' AND (
     NOT isfinite(median) OR (unit IN ('B/s', 'FLOP/s', 'OP/s') AND better = 'higher' AND median <= 0)))"""
 NO_FIGURE = {"n": 0, "processes": 0}

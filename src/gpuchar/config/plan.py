@@ -80,7 +80,7 @@ def plan(config: Config, devices: Sequence[Device], earlier: Iterable[Cell] = ()
 
 
 def stand_in(config: Config, cell: Cell, devices: Sequence[Device]) -> Cell | None:
-    """For a cell of the host that was planned for a card which then proved dead: the same on a card that works."""
+    """For a cell of the host that was planned for a GPU which then proved dead: the same on a GPU that works."""
     card = host_card(config, devices)
     is_lost = any(device.name == cell.device and device.error for device in devices)
     is_needed = is_lost and config.known[cell.suite].once_per_host(cell)
@@ -109,13 +109,13 @@ def holding(suite: Suite, cell: Cell, devices: Sequence[Device]) -> Holding:
 
 def needs_new_process(suite: Suite, cell: Cell) -> bool:
     """A plugin may leave anything behind, and the host's timing depends on what a process did before. Programs that a
-    cell starts would find a resident worker's memory on the card."""
+    cell starts would find a resident worker's memory on the GPU."""
     return bool(suite.source) or suite.paced_by == "host" or not suite.in_process(cell)
 
 
 def in_order(config: Config, cells: Sequence[Cell]) -> list[Cell]:
-    """First the cells that cards can do side by side, each on all cards before the next. Last come those that end the
-    cards' workers."""
+    """First the cells that GPUs can do side by side, each on all GPUs before the next. Last come those that end the
+    GPUs' workers."""
     points = {point: place for place, point in enumerate(dict.fromkeys(cell[1:] for cell in cells))}
 
     def sort_key(cell: Cell) -> tuple[int, ...]:

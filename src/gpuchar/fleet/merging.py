@@ -130,7 +130,7 @@ def _change_of_cards(before: HostRun, after: HostRun) -> str:
 
 
 def _check_cards(hosts: Hosts, repair: bool) -> None:
-    """A change of cards was accepted before if both sides are in one input, or if the fleet has both."""
+    """A change of GPUs was accepted before if both sides are in one input, or if the fleet has both."""
     refused = {}
     for host, runs in hosts.items():
         for before, after in pairwise(runs):

@@ -126,7 +126,7 @@ class LocalRun(Session):
         return plan.holding(self.config.known[cell.suite], cell, self._devices)
 
     def slots(self, cell: Cell | None = None) -> list[str]:
-        """The scheduler's resources for a cell's cards, or for all."""
+        """The scheduler's resources for a cell's GPUs, or for all."""
         cards = [
             device.name for device in (self.holding(cell).devices if cell else self._devices) if device.name != "cpu"
         ]
@@ -145,7 +145,7 @@ class LocalRun(Session):
         return path.exists() and plan.is_current(read_record(path), suite, self.settings[cell.suite])
 
     def _may_lapse(self, cell: Cell) -> bool:
-        """`discover` sets the cells of all cards aside if a dead card works again."""
+        """`discover` sets the cells of all GPUs aside if a dead GPU works again."""
         is_of_all = self.config.known[cell.suite].exclusive_use(cell) == "all cards"
         return is_of_all and any(device.error for device in self._devices)
 

@@ -139,7 +139,7 @@ class Session:
         raise KeyboardInterrupt
 
     def explain_stop(self) -> RunExit:
-        """A job failed, which a cell's job never does because of its card."""
+        """A job failed, which a cell's job never does because of its GPU."""
         atexit.unregister(_name_a_full_disk)
         if self.is_interrupted:
             say(RESUME, aside=True)

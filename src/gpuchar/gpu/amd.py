@@ -1,4 +1,4 @@
-"""What ROCm does not report about a card, by its architecture. The sizes are from AMD's GPU specifications."""
+"""What ROCm does not report about a GPU, by its architecture. The sizes are from AMD's GPU specifications."""
 
 from gpuchar.store.manifest import Device
 from gpuchar.units import MIB

@@ -55,19 +55,19 @@ HIP_ATTRIBUTES = {
 }
 
 CLEARING_SHARE = 1 / 32  # of the memory's bandwidth, with a margin: the rate at which the driver clears freed memory
-LEAST_FREE_SHARE = 0.02  # of a card's memory, which the next cell may need before it takes the scratch memory over
+LEAST_FREE_SHARE = 0.02  # of a GPU's memory, which the next cell may need before it takes the scratch memory over
 
 
 @dataclass
 class _Scratch:
-    """A card's large allocations, which outlast their cell: making and freeing them can take longer than the cell."""
+    """A GPU's large allocations, which outlast their cell: making and freeing them can take longer than the cell."""
 
     free_bytes: int = 0
     """Before they were made."""
     unused: list[tuple[int, int]] = field(default_factory=list)
     """The size and address of each."""
     cleared_s: float = 0
-    """When the driver will have cleared all that was freed on the card."""
+    """When the driver will have cleared all that was freed on the GPU."""
 
 
 _scratch: dict[int, _Scratch] = {}
@@ -85,7 +85,7 @@ def index_of(device: Device) -> int:
 
 
 def free_bytes(index: int, shares_host_memory: bool) -> int:
-    """What gpuchar may take of the current card, whose index this is."""
+    """What gpuchar may take of the current GPU, whose index this is."""
     free: int = runtime.memGetInfo()[0]
     if runtime.deviceGetAttribute(attribute_number("KernelExecTimeout"), index):  # a watchdog means a display
         free -= min(DISPLAY_RESERVE_BYTES, free // 2)
@@ -191,7 +191,7 @@ class Gpu:
     def limit_fetch(self, size_bytes: int) -> None:
         """Ask the L2 to fetch at most so much on a miss, or with 0 as much as usual. CUDA only.
 
-        It is a limit of the context, which `release` resets. It may wait for the card, so not behind the gate.
+        It is a limit of the context, which `release` resets. It may wait for the GPU, so not behind the gate.
         """
         if size_bytes or self._usual_fetch_bytes:
             self.use()
@@ -210,7 +210,7 @@ class Gpu:
         return cuda.Stream(non_blocking=non_blocking)
 
     def reach(self, peer: "Gpu") -> bool:
-        """Let this card address the peer's memory, if it can. Without an NVSwitch, it can reach eight at a time."""
+        """Let this GPU address the peer's memory, if it can. Without an NVSwitch, it can reach eight at a time."""
         if can := peer.device.uuid in self.device.peers:
             self.use()
             runtime.deviceEnablePeerAccess(peer.index)
@@ -323,7 +323,7 @@ class Gpu:
     ) -> list[Command]:
         """A launch for each list of arguments, of a kernel that begins with `follow_previous_launch()`.
 
-        Where the card can, each is made ready while the one before it drains, which closes the gap between them.
+        Where the GPU can, each is made ready while the one before it drains, which closes the gap between them.
         """
         can_chain = self.is_hopper_or_later
         blocks = grid if isinstance(grid, tuple) else (grid,)

@@ -39,8 +39,8 @@ ADVICE = {
     "systemnotready": "The NVLink fabric is not ready: start nvidia-fabricmanager, of the same version as the driver",
     "drivermismatch": "The driver's library and its kernel module differ in version: reload the module, or reboot",
     OF_A_BUSY_CARD: "Another program is using the GPU: find it with nvidia-smi or amd-smi",
-    f"(cuda|hip|nvml)error|{NO_ANSWER.lower()}|{KILLED}": "The card or its driver is at fault: look for Xid or amdgpu"
-    " messages in the kernel's log (dmesg), then reset the card or reboot",
+    f"(cuda|hip|nvml)error|{NO_ANSWER.lower()}|{KILLED}": "The GPU or its driver is at fault: look for Xid or amdgpu"
+    " messages in the kernel's log (dmesg), then reset the GPU or reboot",
 }
 
 
@@ -123,7 +123,7 @@ def _list(vendor: str) -> Listing:
 def _find(
     wanted: Sequence[str], libraries: Sequence[str], only_list: bool, most: int | None = None
 ) -> tuple[list[Device], Listing]:
-    """Each chosen card is tried in a process of its own, side by side. The first loads CuPy during the listing."""
+    """Each chosen GPU is tried in a process of its own, side by side. The first loads CuPy during the listing."""
     if set(wanted) == {"cpu"} or not (vendor := presence.vendor()):
         return select(wanted, [])[:most], Listing(devices=[])
     early = None if only_list else _Child("probe", libraries)
@@ -152,7 +152,7 @@ def _find(
 
 
 def find_gpus(libraries: Sequence[str] = (), *, only_list: bool = False) -> list[Device]:
-    """Every visible GPU. One that is present but unusable is an error, never a shorter list. With `only_list`, no card
+    """Every visible GPU. One that is present but unusable is an error, never a shorter list. With `only_list`, no GPU
     is tried, and little but its identity is known."""
     gpus = [device for device in _find(["auto"], libraries, only_list)[0] if device.backend != "cpu"]
     for gpu in () if only_list else gpus:
@@ -187,7 +187,7 @@ def select(wanted: Sequence[str], gpus: Sequence[Device]) -> list[Device]:
 def discover(
     wanted: Sequence[str], *, only_list: bool = False, only_first: bool = False
 ) -> tuple[list[Device], dict[str, int | None]]:
-    """The wanted devices, and the manifest's counts of the host's GPUs. No other card is tried. One that cannot be used
+    """The wanted devices, and the manifest's counts of the host's GPUs. No other GPU is tried. One that cannot be used
     has its `error`; if that is every wanted GPU, it is raised."""
     devices, listing = _find(wanted, (), only_list, 1 if only_first else None)
     return devices, {"visible_gpus": len(listing.devices), **listing.model_dump(exclude={"devices"})}

@@ -116,13 +116,13 @@ class Driver:
         self.call("device_uuid", raw, index)
         if not (self.is_hip and raw.value.isalnum()):
             return f"GPU-{UUID(bytes=raw.raw)}"
-        # HIP's bytes are the digits that rocminfo prints. They are "XX" on every card that has no number, and a card's
+        # HIP's bytes are the digits that rocminfo prints. They are "XX" on every GPU that has no number, and a GPU's
         # partitions may share them. The PCI address tells both apart: a partition's number is its function.
         digits, place = raw.value.decode(), re.split("[:.]", self.text("pci_address", index))
         return "-".join(["GPU", digits, *(place if digits == "XX" else [] if place[-1] == "0" else place[-1:])])
 
     def device_indices(self, count: int) -> dict[str, int]:
-        """By UUID, of the cards that answer."""
+        """By UUID, of the GPUs that answer."""
         indices = {}
         for index in range(count):
             with suppress(GpucharError):

@@ -17,7 +17,7 @@ def folded(message: str) -> str:
 
 
 def is_of_hardware(message: str) -> bool:
-    """An illegal address counts: gpuchar's kernels make none on a healthy card."""
+    """An illegal address counts: gpuchar's kernels make none on a healthy GPU."""
     return bool(re.search(OF_THE_HARDWARE, folded(message)))
 
 

@@ -1,4 +1,4 @@
-"""Creating a card's context while Python is still importing CuPy."""
+"""Creating a GPU's context while Python is still importing CuPy."""
 
 import ctypes
 import threading

@@ -97,7 +97,7 @@ def parse_cpu_list(text: str) -> set[int]:
 
 
 def bind_near(device: Device) -> int:
-    """Keep this process on the CPUs near the card, unless all of those are forbidden. Returns how many it has."""
+    """Keep this process on the CPUs near the GPU, unless all of those are forbidden. Returns how many it has."""
     allowed = os.sched_getaffinity(0)
     listing = PCI_DEVICES / str(device.pci_address) / "local_cpulist"
     near = parse_cpu_list(listing.read_text()) & allowed if listing.exists() else set()
@@ -106,7 +106,7 @@ def bind_near(device: Device) -> int:
 
 
 def far_cpus(device: Device, allowed: Set[int]) -> set[int]:
-    """The allowed CPUs of the NUMA node that is farthest from the card; none if there is no other node."""
+    """The allowed CPUs of the NUMA node that is farthest from the GPU; none if there is no other node."""
     own = PCI_DEVICES / str(device.pci_address) / "numa_node"
     near = NODES / f"node{own.read_text().strip() if own.exists() else -1}"
     if not near.exists():
@@ -146,5 +146,5 @@ def cpu_device() -> Device:
 
 
 def die_with_parent() -> None:
-    """After `kill -9` of the workflow, no orphan may keep the card and its memory."""
+    """After `kill -9` of the workflow, no orphan may keep the GPU and its memory."""
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)

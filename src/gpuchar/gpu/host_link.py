@@ -1,4 +1,4 @@
-"""The link between a card and its host: its kind, its theoretical peak, and what lies on the way."""
+"""The link between a GPU and its host: its kind, its theoretical peak, and what lies on the way."""
 
 from itertools import takewhile
 from pathlib import Path
@@ -23,7 +23,7 @@ def plain_address(pci_address: str) -> str:
 
 
 def has_c2c(device: Device) -> bool:
-    """Such a card also reports a PCIe x1 link, which carries no data."""
+    """Such a GPU also reports a PCIe x1 link, which carries no data."""
     return bool(device.c2c_bandwidth) or model_named(device.model).host_link == "c2c"
 
 
@@ -87,7 +87,7 @@ def host_link_bandwidth(device: Device) -> float | None:
 
 
 def iommu_mode(pci_address: str) -> str | None:
-    """The kernel's word for the card's IOMMU domain, or "off". DMA and DMA-FQ translate, and identity does not."""
+    """The kernel's word for the GPU's IOMMU domain, or "off". DMA and DMA-FQ translate, and identity does not."""
     folder = host.PCI_DEVICES / pci_address
     try:
         return (folder / "iommu_group" / "type").read_text().strip()
@@ -110,7 +110,7 @@ def _redirects(bridge: Path) -> bool | None:
 
 
 def acs_enabled(pci_address: str) -> bool | None:
-    """Whether a bridge above the card sends traffic between peers up to the CPU (Access Control Services)."""
+    """Whether a bridge above the GPU sends traffic between peers up to the CPU (Access Control Services)."""
     above = (host.PCI_DEVICES / pci_address).resolve().parents
     try:
         found = [_redirects(bridge) for bridge in above if (bridge / "config").is_file()]

@@ -1,4 +1,4 @@
-"""Which GPUs there are. It makes no context on any card, and for NVIDIA's it needs no CuPy.
+"""Which GPUs there are. It makes no context on any GPU, and for NVIDIA's it needs no CuPy.
 
 As a program, it takes the vendor and prints JSON.
 """
@@ -45,7 +45,7 @@ def is_unidentified(device: Device) -> bool:
 
 
 def showing_only(cards: Sequence[Device]) -> dict[str, str]:
-    """The variables that let CUDA see only the working ones of these cards: a dead card can keep it from starting.
+    """The variables that let CUDA see only the working ones of these GPUs: a dead GPU can keep it from starting.
 
     CUDA has other names for MIG instances, and a GPU that shares the host's memory has no neighbours.
     """
@@ -59,7 +59,7 @@ def _unidentified(place: int, error: str) -> dict[str, Any]:
 
 
 def _nvml_cards(identify: Callable[[Any], dict[str, Any]]) -> dict[int, dict[str, Any]]:
-    """By index, each card that NVML counts and that this process may use. One that it cannot reach has an `error`."""
+    """By index, each GPU that NVML counts and that this process may use. One that it cannot reach has an `error`."""
     import pynvml as nvml
 
     cards = {}
@@ -68,7 +68,7 @@ def _nvml_cards(identify: Callable[[Any], dict[str, Any]]) -> dict[int, dict[str
             cards[index] = identify(nvml.nvmlDeviceGetHandleByIndex(index))
         except (nvml.NVMLError_NoPermission, nvml.NVMLError_NotSupported):
             continue
-        except nvml.NVMLError_FunctionNotFound:  # the driver is too old, which is no fault of the card's
+        except nvml.NVMLError_FunctionNotFound:  # the driver is too old, which is no fault of the GPU's
             raise
         except nvml.NVMLError as error:
             cards[index] = _unidentified(index, f"NVMLError: {error} (nvidia-smi's GPU {index})")
@@ -76,8 +76,8 @@ def _nvml_cards(identify: Callable[[Any], dict[str, Any]]) -> dict[int, dict[str
 
 
 def _hide_lost_cards() -> dict[int, str]:
-    """NVML's error for each card that it counts but cannot reach, by its index. CUDA leaves such a card out without a
-    word, or fails. Where only some cards are visible, nobody knows whether a lost one is among them."""
+    """NVML's error for each GPU that it counts but cannot reach, by its index. CUDA leaves such a GPU out without a
+    word, or fails. Where only some GPUs are visible, nobody knows whether a lost one is among them."""
     found = {}
     with suppress(Exception):  # no NVML
         import pynvml as nvml
@@ -114,7 +114,7 @@ def _counts(devices: Sequence[Device]) -> dict[str, int]:
     if any(map(is_partition, devices)):
         return telemetry.read({"counts": _mig_counts})
     cards = {str(device.pci_address or device.uuid).partition(".")[0] for device in devices}
-    is_split = len(cards) < len(devices)  # an AMD card's partitions are the functions of one PCI device
+    is_split = len(cards) < len(devices)  # an AMD GPU's partitions are the functions of one PCI device
     return {"whole_cards": len(cards), "partitions": len(devices)} if is_split else {}
 
 
@@ -137,7 +137,7 @@ def _devices(cards: Iterable[tuple[int, dict[str, Any]]], is_hip: bool) -> list[
 
 
 def list_by_library(vendor: str) -> Listing:
-    """The whole cards, as nvidia-smi or amd-smi numbers them. It starts neither CUDA nor HIP."""
+    """The whole GPUs, as nvidia-smi or amd-smi numbers them. It starts neither CUDA nor HIP."""
     if is_hip := vendor == "amd":
         from gpuchar.gpu.sensors_hip import identify_all
 
@@ -170,7 +170,7 @@ def list_cards(vendor: str) -> Listing:
     for index, message in lost.items():
         cards.insert(index, _unidentified(index, message))
     devices = _devices(enumerate(cards), is_hip)
-    # The driver is the host's, so one card that answers is enough.
+    # The driver is the host's, so one GPU that answers is enough.
     queries = (telemetry.sensors(device).identity for device in devices if not device.error)
     versions = (telemetry.read({"driver": query["driver"]}) for query in queries if query)
     version = next(filter(None, versions), None) or {"driver": version_name(driver.number("version"), is_hip)}

@@ -69,7 +69,7 @@ def chip_of_architecture(architecture: str | None) -> str:
 
 @cache
 def model_named(name: str) -> Model:
-    """Of the whole card, also for a partition's name. A card that is not listed gets a model with no name."""
+    """Of the whole GPU, also for a partition's name. A GPU that is not listed gets a model with no name."""
     vgpu = VGPU_NAME.fullmatch(name)
     for entry in _listing()["model"]:
         if entry.get("vgpu") == vgpu["board"] if vgpu else re.search(entry["match"], name, re.IGNORECASE):
@@ -84,7 +84,7 @@ def is_vgpu(device: Device) -> bool:
 
 
 def is_partition(device: Device) -> bool:
-    """A MIG instance, a vGPU or a part of an AMD card, which has only a part of the card's rated values."""
+    """A MIG instance, a vGPU or a part of an AMD GPU, which has only a part of the GPU's rated values."""
     if device.backend == "hip":
         return 0 < device.multiprocessors <= (model_named(device.model).multiprocessors or 0) / 2
     return "MIG" in device.model.split() or is_vgpu(device)
@@ -93,7 +93,7 @@ def is_partition(device: Device) -> bool:
 def gpus_shown(manifest: Manifest, expected: int) -> int:
     """The host's number of GPUs, to compare with one that SLURM or a site expects.
 
-    Where cards are split, a site may count the cards or their parts, so this is the nearer of the two. CUDA shows a
+    Where GPUs are split, a site may count the GPUs or their parts, so this is the nearer of the two. CUDA shows a
     process only one MIG instance: a run that recorded neither number is taken to have the expected one. It shows all
     of a virtual machine's vGPUs.
     """

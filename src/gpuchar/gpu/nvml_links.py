@@ -1,4 +1,4 @@
-"""NVML's view of a card's NVLinks and fabric, and of the C2C link that joins a Grace CPU to its GPU."""
+"""NVML's view of a GPU's NVLinks and fabric, and of the C2C link that joins a Grace CPU to its GPU."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -25,7 +25,7 @@ NO_ERRORS_RATE = 0xFFF
 
 
 def fields(card: Any, numbers: Iterable[int], links: Iterable[int] = (0,)) -> dict[tuple[int, int], int]:
-    """By field and link, those that the card gives. All in one call."""
+    """By field and link, those that the GPU gives. All in one call."""
     asked = [(number, link) for link in links for number in numbers]
     answers = nvml.nvmlDeviceGetFieldValues(card, asked) if asked else ()
     return {
@@ -40,7 +40,7 @@ def field(card: Any, number: int, link: int = 0) -> int | None:
 
 
 def _nvlink_states(card: Any) -> dict[int, int]:
-    """Only the field tells a link that is asleep from one that is down. Cards before Hopper lack it."""
+    """Only the field tells a link that is asleep from one that is down. GPUs before Hopper lack it."""
     present = field(card, NVLINK_COUNT)
     states = {link: state for (_, link), state in fields(card, [NVLINK_STATE], range(present or 0)).items()}
     for link in () if states else range(present or nvml.NVML_NVLINK_MAX_LINKS):
@@ -103,7 +103,7 @@ def nvlink_signalling_rate(card: Any) -> float | None:
 
 
 def fabric_state(card: Any) -> dict[str, float]:
-    """The status, the mask and the summary mean something only once the card has joined."""
+    """The status, the mask and the summary mean something only once the GPU has joined."""
     for version in (3, 2):  # an older driver, or an older pynvml, has only version 2
         with suppress(nvml.NVMLError, AttributeError):
             info = getattr(nvml, f"c_nvmlGpuFabricInfo_v{version}_t")()

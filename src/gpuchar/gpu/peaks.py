@@ -23,6 +23,6 @@ def matrix_per_cycle(device: Device, number: str) -> float:
 
 
 def dense_peaks(device: Device, number: str) -> dict[str, float | None]:
-    """Of a matrix product, by metric. The rate is at the card's highest clock."""
+    """Of a matrix product, by metric. The rate is at the GPU's highest clock."""
     per_cycle = matrix_per_cycle(device, number)
     return {"rate": per_cycle * device.multiprocessors * (device.clock_hz or 0), WORK_PER_CYCLE: per_cycle}

@@ -32,7 +32,7 @@ def vendor() -> str | None:
     """ "nvidia" or "amd" if such a GPU is in the machine, usable or not."""
     if any(DEV.glob("nvidia[0-9]*")) or _on_pci_bus(NVIDIA, ("0x03",)):
         return "nvidia"
-    # WSL and Jetson show neither of those. A driver without a card is what login nodes have.
+    # WSL and Jetson show neither of those. A driver without a GPU is what login nodes have.
     if (cuda := _cuda()) and cuda.cuInit(0) not in (CUDA_ERROR_STUB_LIBRARY, CUDA_ERROR_NO_DEVICE):
         return "nvidia"
     if (DEV / "kfd").exists() or _on_pci_bus(AMD, ("0x0380", "0x12")):

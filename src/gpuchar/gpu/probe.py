@@ -1,7 +1,7 @@
-"""Tries one GPU, and describes it as JSON. It runs as a process of its own, because a card's errors stick to the
-process that met them, and because a card may hang.
+"""Tries one GPU, and describes it as JSON. It runs as a process of its own, because a GPU's errors stick to the
+process that met them, and because a GPU may hang.
 
-Its arguments are the libraries to load. It reads the card from stdin, so it can load CuPy before the card is known.
+Its arguments are the libraries to load. It reads the GPU from stdin, so it can load CuPy before the GPU is known.
 """
 
 import json
@@ -21,13 +21,13 @@ def _peers(index: int) -> tuple[str, ...]:
 
     peers = []
     for uuid, other in driver.device_indices(runtime.getDeviceCount()).items():
-        with suppress(runtime.CUDARuntimeError):  # the other card's fault
+        with suppress(runtime.CUDARuntimeError):  # the other GPU's fault
             peers += [uuid] if other != index and runtime.deviceCanAccessPeer(index, other) else []
     return tuple(peers)
 
 
 def describe(listed: Device) -> Device:
-    """All that is known of a card of the listing. It makes a context on that card alone."""
+    """All that is known of a GPU of the listing. It makes a context on that GPU alone."""
     from gpuchar.gpu.card import attribute_number, free_bytes, index_of, runtime
 
     index = index_of(listed)
@@ -49,7 +49,7 @@ def describe(listed: Device) -> Device:
     bus_width_bits = attribute("GlobalMemoryBusWidth") or None
     transfers = amd.transfers_a_clock(architecture) if is_hip else TRANSFERS_PER_CLOCK
     integrated = bool(attribute("Integrated"))
-    ecc = None if is_hip else attribute("EccEnabled")  # HIP answers "off" for every card
+    ecc = None if is_hip else attribute("EccEnabled")  # HIP answers "off" for every GPU
     # An integrated GPU's clock and bus describe no memory of its own.
     peak = (memory_clock_hz or 0) * transfers * (bus_width_bits or 0) / 8 or None
     pci_address = runtime.deviceGetPCIBusId(index).lower()

@@ -1,4 +1,4 @@
-"""NVML's view of a card."""
+"""NVML's view of a GPU."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -68,7 +68,7 @@ def _query_failed(card: Any) -> int | None:
 
 
 def identify(card: Any) -> dict[str, Any]:
-    """Fields of `Device`. As in CUDA's names, the model of a split card has the word MIG."""
+    """Fields of `Device`. As in CUDA's names, the model of a split GPU has the word MIG."""
     place = nvml.nvmlDeviceGetPciInfo(card)
     found = {
         "model": nvml.nvmlDeviceGetName(card),
@@ -76,7 +76,7 @@ def identify(card: Any) -> dict[str, Any]:
         "pci_address": f"{place.domain:04x}:{place.bus:02x}:{place.device:02x}.0",
     }
     try:
-        nvml.nvmlDeviceGetPerformanceState(card)  # the driver remembers a name, but must ask the card for this
+        nvml.nvmlDeviceGetPerformanceState(card)  # the driver remembers a name, but must ask the GPU for this
     except nvml.NVMLError as error:
         if faults.is_of_hardware(type(error).__name__):
             return found | {"error": f"NVMLError: {error}"}
@@ -88,7 +88,7 @@ def identify(card: Any) -> dict[str, Any]:
 def connect(device: Device) -> Sensors:
     nvml.nvmlInit()
     card = nvml.nvmlDeviceGetHandleByPciBusId(device.pci_address)
-    # Under MIG the card at this address is shared, and its other processes are no intruders.
+    # Under MIG the GPU at this address is shared, and its other processes are no intruders.
     whole_card = nvml.nvmlDeviceGetUUID(card) == device.uuid
 
     def ecc(kind: int) -> Any:
@@ -162,7 +162,7 @@ def connect(device: Device) -> Sensors:
         "ends": partial(nvml_links.nvlink_ends, card),
         "signalling_rate": partial(nvml_links.nvlink_signalling_rate, card),
     }
-    # A MIG instance cannot be charged with the energy of the whole card.
+    # A MIG instance cannot be charged with the energy of the whole GPU.
     energy = {"energy_j": lambda: nvml.nvmlDeviceGetTotalEnergyConsumption(card) / 1e3 if whole_card else None}
     use = {
         "processes": lambda: len(nvml.nvmlDeviceGetComputeRunningProcesses(card)),

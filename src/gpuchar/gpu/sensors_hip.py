@@ -1,4 +1,4 @@
-"""AMD SMI's view of a card. Its Python package comes with ROCm, and gives "N/A" for what a card lacks."""
+"""AMD SMI's view of a GPU. Its Python package comes with ROCm, and gives "N/A" for what a GPU lacks."""
 
 import os
 from typing import Any
@@ -20,11 +20,11 @@ THROTTLE_BITS = {
     "hbm_thm_residency_acc": 0x40,
 }
 POWER_FIELDS = ("current_socket_power", "average_socket_power")
-IN_USE_BYTES = 16 * MIB  # AMD SMI may list a process on every card, so only one that holds this much of it counts
+IN_USE_BYTES = 16 * MIB  # AMD SMI may list a process on every GPU, so only one that holds this much of it counts
 
 
 def _is_a_cell(pid: int) -> bool:
-    """Whether a process runs the same program as this one. If so, the locks keep it off this card."""
+    """Whether a process runs the same program as this one. If so, the locks keep it off this GPU."""
     try:
         return psutil.Process(pid).cmdline()[:2] == psutil.Process().cmdline()[:2]
     except psutil.Error:
@@ -32,7 +32,7 @@ def _is_a_cell(pid: int) -> bool:
 
 
 def _processes(card: Any) -> tuple[list[int], list[int]]:
-    """Those that are listed, and those of them that use this card."""
+    """Those that are listed, and those of them that use this GPU."""
     listed = {entry["pid"]: entry["memory_usage"]["vram_mem"] for entry in smi.amdsmi_get_gpu_process_list(card)}
     return list(listed), [pid for pid, held in listed.items() if isinstance(held, int) and held >= IN_USE_BYTES]
 
@@ -45,7 +45,7 @@ def _other_processes(card: Any) -> int | None:
 
 
 def identify_all() -> list[dict[str, Any]]:
-    """Fields of `Device`, for each card or partition."""
+    """Fields of `Device`, for each GPU or partition."""
     smi.amdsmi_init()
     return [
         {
@@ -81,7 +81,7 @@ def connect(device: Device) -> Sensors:
         return sum(bits) if bits else None
 
     def power_w() -> Any:
-        power = smi.amdsmi_get_power_info(card)  # a card gives one of the two
+        power = smi.amdsmi_get_power_info(card)  # a GPU gives one of the two
         return next(filter(None, (watts for name in POWER_FIELDS if (watts := power[name]) != "N/A")), None)
 
     def energy_j() -> Any:
@@ -92,7 +92,7 @@ def connect(device: Device) -> Sensors:
         return lambda: smi.amdsmi_get_power_cap_info(card)[name] / 1e6 or None  # zero where it could not be read
 
     def ecc(name: str) -> Any:
-        # The total is a sum over the blocks that have ECC, so it is zero on a card with none.
+        # The total is a sum over the blocks that have ECC, so it is zero on a GPU with none.
         return lambda: smi.amdsmi_get_gpu_total_ecc_count(card)[name] if smi.amdsmi_get_gpu_ecc_enabled(card) else None
 
     def bad_pages(status: Any) -> Any:

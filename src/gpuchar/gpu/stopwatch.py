@@ -51,7 +51,7 @@ class Stopwatch:
         return [_seconds(*pair) for pair in pairs]
 
     def with_clocks(self, works: Sequence[Work]) -> list[tuple[float, float | None]]:
-        """As `one_by_one`, each with the clock that it ran at, where the card can tell."""
+        """As `one_by_one`, each with the clock that it ran at, where the GPU can tell."""
         if not self.gpu.tells_places:
             return [(elapsed_s, None) for elapsed_s in self.one_by_one(works)]
         self._counters += [CycleCounter(self.gpu) for _ in range(len(works) - len(self._counters))]
@@ -136,7 +136,7 @@ class Stopwatch:
 
 
 def across_cards(works: Sequence[tuple[Gpu, Work]]) -> float:
-    """Seconds from first start to last end, by the host's clock: events of two cards cannot be compared."""
+    """Seconds from first start to last end, by the host's clock: events of two GPUs cannot be compared."""
     start = time.perf_counter()
     for turn in zip_longest(*(work for _, work in works)):
         for (gpu, _), command in zip(works, turn, strict=True):

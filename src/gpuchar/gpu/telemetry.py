@@ -1,4 +1,4 @@
-"""A card's state from the vendor's library. What the library does not give is left out: unknown, never zero."""
+"""A GPU's state from the vendor's library. What the library does not give is left out: unknown, never zero."""
 
 import sys
 import threading
@@ -15,7 +15,7 @@ from gpuchar.store.cells import Reading, Record
 from gpuchar.store.manifest import Device
 from gpuchar.units import MIB, show_size
 
-SWITCH = "switch"  # the far end of an NVLink that does not lead straight to a card
+SWITCH = "switch"  # the far end of an NVLink that does not lead straight to a GPU
 IDLE_BYTES = 256 * MIB  # room for a display server
 PERIOD_S = 0.25
 PERIOD_GROWTH = 0.002  # of the time elapsed, so that hours of readings stay a few thousand
@@ -46,9 +46,9 @@ class Sensors:
     nvlinks: Queries = field(default_factory=dict)
     """`ends`, the number of links to each plain PCI address and to SWITCH; and one link's `signalling_rate`."""
     energy: Queries = field(default_factory=dict)
-    """`energy_j`, which the card has used since some earlier time."""
+    """`energy_j`, which the GPU has used since some earlier time."""
     use: Queries = field(default_factory=dict)
-    """`processes` that compute on the card, and the `used_bytes` of its memory."""
+    """`processes` that compute on the GPU, and the `used_bytes` of its memory."""
 
 
 def connect(device: Device) -> Sensors:
@@ -63,7 +63,7 @@ def connect(device: Device) -> Sensors:
 
 def sensors(device: Device) -> Sensors:
     if device.backend != "cpu":
-        # No library, no permission, or a card that it does not know. AMD SMI says so on stdout, which carries results.
+        # No library, no permission, or a GPU that it does not know. AMD SMI says so on stdout, which carries results.
         with suppress(Exception), redirect_stdout(sys.stderr):
             return connect(device)
     return Sensors()
@@ -98,7 +98,7 @@ def settled(
 
 
 def why_in_use(use: Mapping[str, float]) -> str:
-    """From the readings of `Sensors.use`; "" for an idle card. In a container NVML may list no process of the host's,
+    """From the readings of `Sensors.use`; "" for an idle GPU. In a container NVML may list no process of the host's,
     but it still counts their memory."""
     if "processes" not in use:
         return "the driver does not say whether it is in use"
@@ -115,7 +115,7 @@ def identity(device: Device) -> dict[str, Any]:
 
 @contextmanager
 def watching(card: Sensors, readings: list[Reading]) -> Iterator[None]:
-    """Append the card's state to `readings` while the block runs."""
+    """Append the GPU's state to `readings` while the block runs."""
     start, done = time.monotonic(), threading.Event()
 
     def take(queries: Queries) -> None:

@@ -23,7 +23,7 @@ def _timed(candidates: Sequence[T], seconds: Callable[[T], float], rounds: int) 
 
 
 def fastest(device: Device, problem: object, candidates: Sequence[T], seconds: Callable[[T], float]) -> T:
-    """Cached for this card, its driver, the candidates and `problem`, which names all else that matters.
+    """Cached for this GPU, its driver, the candidates and `problem`, which names all else that matters.
 
     A choice is not kept if a disturbance during the search may have hidden a better one. A disturbance that lasted for
     the whole search shows later, when the choice runs faster than it did then. It is then searched again.

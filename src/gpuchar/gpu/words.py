@@ -64,7 +64,7 @@ class Pattern(NamedTuple):
 
 
 class Words:
-    """For any memory that the card can address."""
+    """For any memory that the GPU can address."""
 
     def __init__(self, gpu: Gpu) -> None:
         self.gpu, self._mismatches = gpu, Mismatches(gpu)

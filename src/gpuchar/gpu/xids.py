@@ -14,11 +14,11 @@ NO_XID = 0
 WAIT_MS, START_S = 10_000, 10
 
 Heard = tuple[str, int]
-"""A card's UUID, and an Xid."""
+"""A GPU's UUID, and an Xid."""
 
 
 def _address(handle: Any) -> int | None:
-    """An event names its card by a handle, and a card that has fallen off the bus answers no question about it."""
+    """An event names its GPU by a handle, and a GPU that has fallen off the bus answers no question about it."""
     return ctypes.cast(handle, ctypes.c_void_p).value
 
 
@@ -37,7 +37,7 @@ class XidListener:
 
     @contextmanager
     def telling(self, tell: Callable[[Heard], object]) -> Iterator[None]:
-        """Tells NO_XID for each card that it listens to, and each Xid once, also one from before the block."""
+        """Tells NO_XID for each GPU that it listens to, and each Xid once, also one from before the block."""
         with self._lock:
             self._tell = tell
             for heard in self._heard:

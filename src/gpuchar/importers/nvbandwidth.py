@@ -36,7 +36,7 @@ class Test:
     def read_row(self, line: Line, words: Sequence[object]) -> list[float | None]:
         """Version 0.1 writes 0.00 where later ones write N/A."""
         if len(words) > MAX_CARDS:
-            raise Unreadable(line, f"more cards than the limit of {MAX_CARDS}")
+            raise Unreadable(line, f"more GPUs than the limit of {MAX_CARDS}")
         texts = [str(word).strip().upper() for word in words]
         self.has_endless_rate |= any(map(ENDLESS.fullmatch, texts))
         return [None if t in ("N/A", "NONE") or ENDLESS.fullmatch(t) else line.value(t) or None for t in texts]

@@ -33,7 +33,7 @@ TARGETS = {
         ("device_to_host_memcpy", "d2h", "pinned", "bandwidth"),
         ("host_to_device_bidirectional_memcpy", "both", "pinned", "to_device"),  # one direction, while the other runs
         ("device_to_host_bidirectional_memcpy", "both", "pinned", "to_host"),
-        # In a write the row's card sends to the column's, though the title's arrow points the other way.
+        # In a write the row's GPU sends to the column's, though the title's arrow points the other way.
         ("device_to_device_memcpy_write", "peer", "all", "bandwidth"),
         ("device_to_device_bidirectional_memcpy_write", "peer", "all", "both_ways"),
     )
@@ -81,7 +81,7 @@ def _check_shape(test: Test, cards: int, version: tuple[int, int] | None) -> Non
 
 
 def _figures(test: Test, output: Output, cards: int) -> Iterator[tuple[int, str, str, Sample]]:
-    """Each with its card's index, its cell and its variant."""
+    """Each with its GPU's index, its cell and its variant."""
     _check_shape(test, cards, _version(output))
     for target, matrix in _placed(test, _version(output)):
         unit, scale = ("s", 1e-9) if target.metric == "latency" else ("B/s", 1e9)
@@ -93,7 +93,7 @@ def _figures(test: Test, output: Output, cards: int) -> Iterator[tuple[int, str,
                 else:
                     way = "from" if "_read_" in test.name else "to"
                     yield row, target.point, f"{way} gpu{column}", sample
-    # Each card was timed while all the others copied, and our cell holds the total, as the first card's.
+    # Each GPU was timed while all the others copied, and our cell holds the total, as the first GPU's.
     if test.name in TOTALS and len(rates := [rate for rate in test.matrices[0][0] if rate]) == cards > 1:
         yield (
             0,
@@ -147,7 +147,7 @@ def _results(output: Output) -> Iterator[Result]:
 
 def read(lines: Sequence[Line]) -> Iterator[Result]:
     of_json, of_text = list(json_outputs(lines)), text_outputs(lines)
-    if of_json and [test.name for test in of_text[0].tests] == [UNNAMED]:  # the JSON names its cards
+    if of_json and [test.name for test in of_text[0].tests] == [UNNAMED]:  # the JSON names its GPUs
         (report,) = of_text.pop(0).tests
         if stopped := next((test for output in of_json for test in output.tests if test.is_wrong_data), None):
             stopped.error = report.error

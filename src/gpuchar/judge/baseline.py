@@ -43,7 +43,7 @@ def baseline_rows(path: str, given_in: str, devices: Sequence[Device] = ()) -> p
     if rows.empty:
         raise GpucharError(f"{given_in}: {path} has no figures")
     if devices and not rows["model"].isin([device.model for device in devices]).any():
-        raise GpucharError(f"{given_in}: {path} has no card of this run's model, only {rows['model'].iloc[0]}")
+        raise GpucharError(f"{given_in}: {path} has no GPU of this run's model, only {rows['model'].iloc[0]}")
     numbers, hosts = pd.factorize(rows["host"])
     return rows.assign(host=pd.Categorical.from_codes(numbers, [f"baseline{n}" for n in range(len(hosts))]))
 

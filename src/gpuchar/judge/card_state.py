@@ -1,4 +1,4 @@
-"""Findings from what the vendor's library said of a card. A value that it did not give yields none."""
+"""Findings from what the vendor's library said of a GPU. A value that it did not give yields none."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from gpuchar.judge.state.throttling import throttling
 if TYPE_CHECKING:  # `gpuchar health` has no time to load pandas
     from gpuchar.analysis.run import Run
 
-# What is judged, and the readings of which it needs one. Most cards have no NVLink, so its absence is no news.
+# What is judged, and the readings of which it needs one. Most GPUs have no NVLink, so its absence is no news.
 NEEDS = {
     "throttling": ("throttle_reasons",),
     "other processes": ("foreign_processes", "processes"),

@@ -1,4 +1,4 @@
-"""Which card a slow figure is charged to, and which finding of that card's state explains it. A site that waives such a
+"""Which GPU a slow figure is charged to, and which finding of that GPU's state explains it. A site that waives such a
 finding is not failed for what it costs."""
 
 from collections import Counter
@@ -22,7 +22,7 @@ LOWEST_CLOCK, SHARED_BY_FOUR = 0.1, 0.25
 
 
 def _at_the_shared_end(slow: pd.DataFrame) -> pd.DataFrame:
-    """A slow copy between two cards is charged to the one with a part in more slow copies, or else to the sender."""
+    """A slow copy between two GPUs is charged to the one with a part in more slow copies, or else to the sender."""
     slow = slow.astype(dict.fromkeys(("host", "device", "variant"), str))
     copies = slow.assign(peer=axis(slow, "peer")).dropna(subset="peer")
     senders, receivers = (list(zip(copies["host"], copies[end], strict=True)) for end in ("device", "peer"))
@@ -40,7 +40,7 @@ def with_causes(slow: pd.DataFrame, run: Run, findings: Sequence[Finding]) -> pd
     cards = list(zip(slow["host"], slow["device"], strict=True))
     warned = {(f.host, f.device, f.code) for f in findings if f.severity != "note"}
 
-    # A figure of all cards together may be explained by any of them.
+    # A figure of all GPUs together may be explained by any of them.
     warned |= {(host, "", code) for host, _, code in warned}
     places = [(host, "" if of_all else name) for (host, name), of_all in zip(cards, is_together(slow), strict=True)]
 

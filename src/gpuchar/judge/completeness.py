@@ -1,4 +1,4 @@
-"""Whether a run is whole: nothing cut from its files, and no cell skipped that its card should run."""
+"""Whether a run is whole: nothing cut from its files, and no cell skipped that its GPU should run."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -29,7 +29,7 @@ def _names(rows: pd.DataFrame) -> set[tuple[str, ...]]:
 
 
 def _planned(run: Run, hosts: Sequence[str], cells: pd.DataFrame) -> set[tuple[str, ...]]:
-    """A fleet's manifest lists no cells, but hosts with the same plan and the same kinds of card have the same ones."""
+    """A fleet's manifest lists no cells, but hosts with the same plan and the same kinds of GPU have the same ones."""
     whole = {node.name for node in run.manifest.nodes if node.state == "measured" or node.plan}
     manifests = (run.folder.node(host).manifest for host in hosts if host in whole)
     first = next((read_manifest(path).planned() for path in manifests if path.exists()), [])
@@ -56,7 +56,7 @@ def _absent(run: Run, cells: pd.DataFrame) -> set[tuple[str, ...]]:
     sql = f"""SELECT {listed(CELL_COLUMNS)} FROM groups JOIN planned USING (plan)
         ANTI JOIN cells USING ({listed(CELL_COLUMNS)})"""
     absent = _names(query(sql, groups=groups, planned=planned, cells=cells))
-    # A host that once had a dead card may have the host's cells under another, which only its own manifest shows.
+    # A host that once had a dead GPU may have the host's cells under another, which only its own manifest shows.
     manifests = ((host, run.folder.node(host).manifest) for host in {cell[0] for cell in absent})
     exact = {host: set(read_manifest(path).planned()) for host, path in manifests if path.exists()}
     return {cell for cell in absent if not exact.get(cell[0]) or cell[1:] in exact[cell[0]]}
@@ -83,10 +83,10 @@ def _damage(run: Run) -> Iterator[str]:
     if run.cell_counts["is_void"].any():
         rows = run.query(f"SELECT {listed(metrics.METRIC_COLUMNS)} FROM summary WHERE {IS_VOID} ORDER BY row")
         void = [metrics.metric_name(row) for row in rows.itertuples()]
-        yield f"no card can have measured {first_few(void)} as stored"
+        yield f"no GPU can have measured {first_few(void)} as stored"
     hosts = {device.host for device in run.devices}
     if lost := [node.name for node in run.manifest.nodes if node.state == "measured" and node.name not in hosts]:
-        yield f"the manifest has no cards of {first_few(lost)}, which it calls measured"
+        yield f"the manifest has no GPUs of {first_few(lost)}, which it calls measured"
     if run.manifest.nodes:
         return
     stored = {*run.folder.stored_cells(), *(cell for cell, _, _ in run.folder.shelved("attempts"))}
@@ -97,7 +97,7 @@ def _damage(run: Run) -> Iterator[str]:
 
 
 def _skipped(run: Run) -> Iterator[Finding]:
-    """On NVIDIA's cards each suite is known to run. On AMD's, some may be skipped whole."""
+    """On NVIDIA's GPUs each suite is known to run. On AMD's, some may be skipped whole."""
     cells = run.cell_counts
     points = cells[POINT].drop_duplicates()
     is_due = [

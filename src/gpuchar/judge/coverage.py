@@ -1,4 +1,4 @@
-"""What each card was judged by, and what was not judged."""
+"""What each GPU was judged by, and what was not judged."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ TELLING = [*CELL_COLUMNS[2:], "status", "can_be_judged", "is_of_host", "yardstic
 
 @cache
 def _standard_cells(architecture: str | None) -> int:
-    """Of a host with one card."""
+    """Of a host with one GPU."""
     device = Device.model_construct(name="gpu0", architecture=architecture)  # type: ignore[call-arg]
     return sum(len(cells_of(suite, suite.settings(), device)) for suite in shipped().values())
 
@@ -111,7 +111,7 @@ def _of_cards(cells: pd.DataFrame, slow: pd.DataFrame, *judged: pd.DataFrame) ->
 
 def coverage(run: Run, judged: list[pd.DataFrame], slow: pd.DataFrame) -> dict[Card, Coverage]:
     """`judged` has summary rows, each with the name of a `yardstick`, and `slow` those of them that fell short. Most
-    of a fleet's cards are alike in all this, so each kind of card is worked out once."""
+    of a fleet's GPUs are alike in all this, so each kind of GPU is worked out once."""
     cells = run.cell_counts
     of_host = grouped(cells, ["host", "suite", "test"])["is_together"].transform("any")
     tables = {f"table{n}": rows for n, rows in enumerate([cells.assign(is_of_host=of_host), slow, *judged])}
@@ -129,10 +129,10 @@ def coverage(run: Run, judged: list[pd.DataFrame], slow: pd.DataFrame) -> dict[C
 
 
 def coverage_findings(run: Run, cards: dict[Card, Coverage]) -> Iterator[Finding]:
-    """A fleet's cards share one note where they can."""
+    """A fleet's GPUs share one note where they can."""
     hosts, shortfalls = defaultdict(list), dict[str, str]()
     for device in sorted(run.devices, key=lambda device: -cards[device.host, device.name].cells):
-        if device.host not in shortfalls:  # its fullest card has the cells that are planned once for a host
+        if device.host not in shortfalls:  # its fullest GPU has the cells that are planned once for a host
             standard = 0 if run.manifest.imported_from else _standard_cells(device.architecture)
             shortfalls[device.host] = cards[device.host, device.name].shortfall(standard)
     for card in ((device.host, device.name) for device in run.devices if not device.error):
@@ -141,4 +141,4 @@ def coverage_findings(run: Run, cards: dict[Card, Coverage]) -> Iterator[Finding
         elif sentence:
             hosts[sentence].append(card[0])
     for sentence, of in hosts.items():
-        yield finding("not_judged", what=f"On {count(len(of), 'card')} ({host_list(of)}). {sentence}")
+        yield finding("not_judged", what=f"On {count(len(of), 'GPU')} ({host_list(of)}). {sentence}")

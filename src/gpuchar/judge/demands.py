@@ -1,4 +1,4 @@
-"""Whether a run is the one that a thresholds file asks for: its cards, its suites and its age."""
+"""Whether a run is the one that a thresholds file asks for: its GPUs, its suites and its age."""
 
 import math
 import re
@@ -17,7 +17,7 @@ from gpuchar.store.manifest import Device
 from gpuchar.units import count, first_few, in_words, show_age
 
 CLOCK_SKEW = timedelta(days=1)
-COVERED = 0.8  # of a card's SMs and memory: seven MIG instances have 112 of an H100's 132 SMs
+COVERED = 0.8  # of a GPU's SMs and memory: seven MIG instances have 112 of an H100's 132 SMs
 
 
 class Demand(NamedTuple):
@@ -25,7 +25,7 @@ class Demand(NamedTuple):
     found: str
     met: bool
     failed_by: frozenset[Card] = frozenset()
-    """The cards that miss it. A demand on the whole run names none."""
+    """The GPUs that miss it. A demand on the whole run names none."""
 
 
 def _of_cards(wanted: str, found: str, failing: Iterable[Device]) -> Demand:
@@ -43,7 +43,7 @@ def _origin(run: Run) -> Demand:
 
 
 def _by_card(devices: Iterable[Device]) -> list[list[Device]]:
-    """By UUID, so that a card cannot count twice. The parts of a split card have several UUIDs and one slot."""
+    """By UUID, so that a GPU cannot count twice. The parts of a split GPU have several UUIDs and one slot."""
     cards: dict[object, dict[str, Device]] = defaultdict(dict)
     for d in devices:
         cards[(d.host, (d.pci_address or "").partition(".")[0]) if is_partition(d) else d.uuid][d.uuid] = d
@@ -58,7 +58,7 @@ def _is_whole(parts: list[Device]) -> bool:
 
 
 def _mere_parts(run: Run, wanted_model: str) -> list[Device]:
-    """Partitions that leave some of their card out, unless the wanted model is such a partition."""
+    """Partitions that leave some of their GPU out, unless the wanted model is such a partition."""
     asks_for_a_part = re.search(r"mig|\dg\.\d+gb|-\d+[abcq]$", folded(wanted_model))
     return [] if asks_for_a_part else [part for card in _by_card(run.devices) if not _is_whole(card) for part in card]
 
@@ -80,13 +80,13 @@ def _model(run: Run, wanted: str, parts: list[Device]) -> Demand:
 
 
 def _suite(run: Run, suite: str) -> Demand:
-    """A test that loads all of a host's cards counts for each of them."""
+    """A test that loads all of a host's GPUs counts for each of them."""
     cells = run.cell_counts[(run.cell_counts["suite"] == suite) & (run.cell_counts["status"] == "ok")]
     own = set(map(tuple, cells[["host", "device"]].drop_duplicates().to_numpy()))
     hosts = set(cells.loc[cells["is_together"], "host"])
     lacking = [device for device in run.devices if (device.host, device.name) not in own and device.host not in hosts]
-    found = f"it has no figures on {count(len(lacking), 'card')} ({host_list(device.host for device in lacking)})"
-    return _of_cards(f"the suite {suite}", found if lacking else "every card has its figures", lacking)
+    found = f"it has no figures on {count(len(lacking), 'GPU')} ({host_list(device.host for device in lacking)})"
+    return _of_cards(f"the suite {suite}", found if lacking else "every GPU has its figures", lacking)
 
 
 def _age(run: Run, most: timedelta) -> Demand:

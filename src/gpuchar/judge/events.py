@@ -15,7 +15,7 @@ from gpuchar.findings import Finding
 from gpuchar.store.manifest import Device
 
 Dates = dict[tuple[str, str], str]
-"""When a card last measured a cell, any cell of a test, or any cell at all ("")."""
+"""When a GPU last measured a cell, any cell of a test, or any cell at all ("")."""
 
 
 def dates_of(rows: pd.DataFrame, devices: Sequence[Device]) -> Dates:

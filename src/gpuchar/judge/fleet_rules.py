@@ -1,4 +1,4 @@
-"""What only the fleet as a whole can show: absent nodes, and cards that are set up differently."""
+"""What only the fleet as a whole can show: absent nodes, and GPUs that are set up differently."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence

@@ -39,7 +39,7 @@ class Verdict:
     """Those of `bounds` that fail, each with its `cause`, and charged to the GPU at fault."""
     policy: Policy = field(default_factory=Policy)
     clauses: pd.DataFrame = field(default_factory=pd.DataFrame)
-    """Each threshold on each card, from `thresholds.apply_thresholds`."""
+    """Each threshold on each GPU, from `thresholds.apply_thresholds`."""
     demands: Sequence[Demand] = ()
     statuses: Mapping[str, int] = field(default_factory=dict)
     """How many cells have each status, the most frequent first."""
@@ -53,7 +53,7 @@ class Verdict:
         return dict(places)
 
     def of(self, host: str, device: str) -> list[Finding]:
-        """A card's own findings, and those of its host and of the whole run."""
+        """A GPU's own findings, and those of its host and of the whole run."""
         return [f for f in self.findings if f.host in ("", host) and f.device in ("", device)]
 
 

@@ -1,4 +1,4 @@
-"""What a run's cells recorded: wrong data, failures, the card's own state, and each suite's findings."""
+"""What a run's cells recorded: wrong data, failures, the GPU's own state, and each suite's findings."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ from gpuchar.store.findings import read_findings
 from gpuchar.store.seal import cut_files
 from gpuchar.units import count
 
-WILD_INTERVAL = 0.05  # of a card's own work; the host's timing is noisy by nature
+WILD_INTERVAL = 0.05  # of a GPU's own work; the host's timing is noisy by nature
 
 
 def _names(rows: pd.DataFrame) -> list[str]:
@@ -28,7 +28,7 @@ def _names(rows: pd.DataFrame) -> list[str]:
 
 
 def _failed_ranks(run: Run, suspect: str) -> Iterator[Finding]:
-    """A cell of all cards is stored as the first card's, but is charged to the card whose rank failed."""
+    """A cell of all GPUs is stored as the first GPU's, but is charged to the GPU whose rank failed."""
     for cell, record in run.whole_host.records.items():
         if suspect in record.fact("suspects").split() and record.fact("failure") != "wrong_data":
             kind = "failed_cell" if suspect == WHOLE_HOST else "failed_cell-rank"
@@ -70,7 +70,7 @@ def _failures(run: Run) -> Iterator[Finding]:
         cell = Cell(row.device, row.suite, row.test, row.mode, row.type)
         record = run.records.get(cell)
         if not record and cell.point in shared and run.folder.findings.exists():
-            continue  # findings.csv knows which card was at fault
+            continue  # findings.csv knows which GPU was at fault
         if not (record and (record.fact("failure") == "wrong_data" or record.fact("suspects"))):
             by_reason[row.reason].append(cell.point)
     for reason, cells in by_reason.items():

@@ -28,7 +28,7 @@ CLAUSE = [
     *("host", "device", "number", *metrics.METRIC_COLUMNS, "median", "share", "margin"),
     *("figures", "missed", "cells", "why", "passed"),
 ]
-# A cell that loads all cards is stored as the first one's, and counts for each. A cell that is planned once for a host
+# A cell that loads all GPUs is stored as the first one's, and counts for each. A cell that is planned once for a host
 # is lent to the others, for thresholds that choose none of theirs.
 LOANS = f"""
 WITH of_host AS (
@@ -100,7 +100,7 @@ def bounded_by_site(run: Run, rows: pd.DataFrame, policy: Policy) -> pd.Series:
 
 
 def _kinds(run: Run, tables: dict[str, pd.DataFrame]) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Each card's `example`, which is the first card with the same kinds of figure; and the examples' kinds."""
+    """Each GPU's `example`, which is the first GPU with the same kinds of figure; and the examples' kinds."""
     sql = f"""{FIGURES}, sums AS (SELECT card, sum(kind) AS kinds FROM figures GROUP BY card)
         SELECT card, min(card) OVER (PARTITION BY kinds, name) AS example FROM cards LEFT JOIN sums USING (card)"""
     alike = run.query(sql, **tables)
@@ -128,7 +128,7 @@ def _choices(run: Run, policy: Policy, examples: list[int], kinds: pd.DataFrame)
 
 
 def _misses(worst: pd.DataFrame) -> dict[tuple[int, int], str]:
-    """By card and threshold, the worst of the figures that miss it."""
+    """By GPU and threshold, the worst of the figures that miss it."""
     named = defaultdict(list)
     for row in worst[worst["margin"] < 0].itertuples():
         share = f" ({row.share:.1%})" if row.share > 0 else ""
@@ -147,9 +147,9 @@ def _bounded_cells(run: Run, policy: Policy, kinds: pd.DataFrame) -> pd.DataFram
 def apply_thresholds(run: Run, policy: Policy) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The clauses, and the cells whose speed a threshold bounds.
 
-    There is a clause's row for each threshold (`number`, from 1) and each card that it is for. It has the worst of the
+    There is a clause's row for each threshold (`number`, from 1) and each GPU that it is for. It has the worst of the
     chosen `figures`, and that figure's `margin`: how far it is from its nearest bound, as a share of that bound. It
-    also says how many `missed` and in which `cells`, whether the card `passed`, and if not, `why`.
+    also says how many `missed` and in which `cells`, whether the GPU `passed`, and if not, `why`.
     """
     if not (policy.thresholds and run.devices):
         return pd.DataFrame(columns=CLAUSE).astype({"passed": bool}), pd.DataFrame(columns=CELL_COLUMNS, dtype="string")

@@ -32,7 +32,7 @@ def outcome(record: Record) -> str:
 
 
 def require_visible(card: Device) -> None:
-    """No `discover` comes before a forced cell, and a missing card must not replace good figures with a failure."""
+    """No `discover` comes before a forced cell, and a missing GPU must not replace good figures with a failure."""
     if card.backend != "cpu" and card.uuid not in {gpu.uuid for gpu in find_gpus(only_list=True)}:
         raise GpucharError(f"{card.label} is not visible here, so its cells cannot be measured again")
 

@@ -66,7 +66,7 @@ class Job:
         return record
 
     def known_record(self) -> Record | None:
-        """Of a cell for which no worker need start: its card is dead, or this machine must skip it."""
+        """Of a cell for which no worker need start: its GPU is dead, or this machine must skip it."""
         record, (settings, bench) = self.new_record(), self.open()
         if bench.device.error:
             return record.fail("dead_card", f"not tried: {bench.device.error}")

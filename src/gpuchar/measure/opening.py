@@ -41,7 +41,7 @@ def _same_devices(folder: RunFolder, stored: Sequence[Device], found: Sequence[D
     matches = [unmatched.pop(device.uuid, None) for device in stored]
     spare, devices = list(unmatched.values()), []
     for was, match in zip(stored, matches, strict=True):
-        # A card that the driver has lost has no identity, so it stands for one that has gone or has come back.
+        # A GPU that the driver has lost has no identity, so it stands for one that has gone or has come back.
         now = match or (spare.pop(0) if spare else None)
         if now and (is_unidentified(was) or is_unidentified(now) or identities([was]) == identities([now])):
             devices.append(was.model_copy(update={"error": now.error}) if now.error else now)
@@ -124,7 +124,7 @@ def open_folder(
     planned = set(manifest.planned())
     were_dead = [device.name for device in (earlier.devices if earlier else ()) if device.error]
     if any(not manifest.device(name).error for name in were_dead):
-        # A card works again, and the cells that use all cards were measured without it.
+        # A GPU works again, and the cells that use all GPUs were measured without it.
         stale = {cell for cell in planned if config.known[cell.suite].exclusive_use(cell) == "all cards"}
     else:
         stale = set()

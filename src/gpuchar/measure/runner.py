@@ -113,7 +113,7 @@ def _measure(job: Job, bench: Bench, settings: CellSettings, record: Record, xid
 
 
 def measure(job: Job, tell_xid: Callable[[Heard], object] = lambda heard: None) -> Record:
-    """Whatever goes wrong is the record's status and reason. Only a full disk, no fault of the card's, raises."""
+    """Whatever goes wrong is the record's status and reason. Only a full disk, no fault of the GPU's, raises."""
     if known := job.known_record():
         return known
     start, record, (settings, bench) = time.monotonic(), job.new_record(), job.open()
@@ -135,7 +135,7 @@ def measure(job: Job, tell_xid: Callable[[Heard], object] = lambda heard: None) 
         else:
             record.fail("wrong_data", str(error))
         record.note(offset_bytes=error.offset_bytes, **error.facts)
-        if error.device not in ("", device.name):  # of a copy between two cards, either may have spoilt it
+        if error.device not in ("", device.name):  # of a copy between two GPUs, either may have spoilt it
             record.note(suspects=error.device if "cards" in bench.facts else f"{device.name} {error.device}")
     except RankFailure as failure:
         suspects = " ".join(seat.device for seat in failure.seats) or WHOLE_HOST
@@ -154,7 +154,7 @@ def measure(job: Job, tell_xid: Callable[[Heard], object] = lambda heard: None) 
 
 
 def compile_kernels(jobs: Sequence[Job], tell_xid: Callable[[Heard], object] = lambda heard: None) -> None:
-    """Of cells that have the same card."""
+    """Of cells that have the same GPU."""
     _, bench = jobs[0].open()
     if bench.device.backend == "cuda":
         start_context(bench.device.uuid)

@@ -30,7 +30,7 @@ Say = Callable[[str], object]
 
 @dataclass
 class _Resident:
-    """While it lives it holds its cards' locks, also between cells: it has a context and memory on those cards."""
+    """While it lives it holds its GPUs' locks, also between cells: it has a context and memory on those GPUs."""
 
     worker: Worker
     held: ExitStack
@@ -47,7 +47,7 @@ def _gpus(cards: Cards) -> list[str]:
 
 
 class Supervisor:
-    """Its calls may run side by side. Those that share a card take turns."""
+    """Its calls may run side by side. Those that share a GPU take turns."""
 
     def __init__(self, takes_locks: bool = True, streams: Sequence[int] = ()) -> None:
         """Without `takes_locks`, the caller holds them. `streams` are the workers' stdout and stderr."""
@@ -57,10 +57,10 @@ class Supervisor:
         self._dismissing = asyncio.Lock()
         self._early_xids: list[Heard] = []
         self._wedged: dict[Cards, str] = {}
-        """The work after which a worker on these cards could not be ended."""
+        """The work after which a worker on these GPUs could not be ended."""
 
     async def _dismiss(self, cards: Cards, wait_s: float | None = None) -> None:
-        """End each worker that has any of these cards."""
+        """End each worker that has any of these GPUs."""
 
         async def end(key: Cards, resident: _Resident) -> None:
             with resident.held:
@@ -76,7 +76,7 @@ class Supervisor:
             await asyncio.gather(*endings)
 
     async def rest(self, longest_idle_s: float = LONGEST_IDLE_S) -> None:
-        """End the workers that have been idle for so long, or whose cards another program waits for."""
+        """End the workers that have been idle for so long, or whose GPUs another program waits for."""
         for cards in list(self._residents):
             if (resident := self._residents.get(cards)) and not any(self._turns[uuid].locked() for uuid in cards):
                 is_idle = time.monotonic() - resident.idle_since_s >= longest_idle_s
@@ -141,9 +141,9 @@ class Supervisor:
             resident.idle_since_s = time.monotonic()
 
     async def compile(self, jobs: Sequence[Job], say: Say = say, hear: Callable[[Heard], object] | None = None) -> None:
-        """The kernels of one card's cells, into the cache that all cards share. It holds that card and a share of the
+        """The kernels of one GPU's cells, into the cache that all GPUs share. It holds that GPU and a share of the
         host, so no cell times the host meanwhile. What goes wrong here is left for a cell to meet and to report.
-        Xids go to `hear`, or else into the card's next record."""
+        Xids go to `hear`, or else into the GPU's next record."""
         if jobs := [job for job in jobs if job.devices[0].backend != "cpu" and not job.known_record()]:
             with suppress(GpucharError, ImportError, MemoryError, OSError):
                 async with self.worker_on(jobs[0].devices[:1], "compiling", say=say) as worker:
@@ -153,10 +153,10 @@ class Supervisor:
                     )
 
     def _why_not(self, job: Job) -> str:
-        """Nobody knows which of several cards hangs, so each one's own cells are still tried."""
+        """Nobody knows which of several GPUs hangs, so each one's own cells are still tried."""
         for cards, work in self._wedged.items():
             if cards == _cards(job.devices[:1]) or (len(cards) > 1 and len(job.devices) > 1):
-                return f"not tried: {'one of the cards' if len(cards) > 1 else 'the card'} stopped answering in {work}"
+                return f"not tried: {'one of the GPUs' if len(cards) > 1 else 'the GPU'} stopped answering in {work}"
         return ""
 
     async def measure(self, job: Job, log: Path | None = None, say: Say = say) -> Record:
@@ -182,7 +182,7 @@ class Supervisor:
             if record.status == "failed" or any(xid != NO_XID for _, xid in xids):
                 await worker.end()
         if _cards(job.devices) in self._wedged and record.fact("failure") != "wrong_data":
-            what = "one of the cards" if len(job.devices) > 1 else "the card"
+            what = "one of the GPUs" if len(job.devices) > 1 else "the GPU"
             record.fail("wedged", f"{what} stopped answering, and the cell's process survived SIGKILL")
         job.note_xids(record, [*early, *xids])
         return record

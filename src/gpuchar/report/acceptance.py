@@ -1,4 +1,4 @@
-"""The acceptance sheet: each clause of the thresholds file, and which cards meet it."""
+"""The acceptance sheet: each clause of the thresholds file, and which GPUs meet it."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ from gpuchar.store.manifest import Device
 from gpuchar.units import count, first_few, show
 
 ALL_CARDS, FAILING_CARDS = 64, 1000
-"""Up to so many cards each has a row. A larger fleet has rows for the cards that fail."""
+"""Up to so many GPUs each has a row. A larger fleet has rows for the GPUs that fail."""
 MARGINS_A_TABLE = 8
 
 
@@ -30,7 +30,7 @@ class Clause(NamedTuple):
     text: str
     found: str
     passed: bool | None
-    """None if it applies to no card."""
+    """None if it applies to no GPU."""
     failed_by: frozenset[Card] = frozenset()
     bound: str = ""
     where: str = ""
@@ -70,7 +70,7 @@ def _threshold(number: int, threshold: Threshold, rows: pd.DataFrame) -> Clause:
 
 
 def _other_findings(run: JudgedRun, verdict: Verdict) -> Clause:
-    """A card that keeps every bound must not be accepted if it gave wrong data, or misses a threshold of its fleet."""
+    """A GPU that keeps every bound must not be accepted if it gave wrong data, or misses a threshold of its fleet."""
     missed = verdict.clauses[~verdict.clauses["passed"]]
     own = {("contract", "", ""), *(("threshold", row.host, row.device) for row in missed.itertuples())}
     findings = (*verdict.findings, *nothing_judged(run, verdict))

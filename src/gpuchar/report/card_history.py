@@ -1,4 +1,4 @@
-"""Each card's history, as tables for the terminal and as charts for pages."""
+"""Each GPU's history, as tables for the terminal and as charts for pages."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,11 +18,11 @@ from gpuchar.units import count, show
 
 LISTED_CARDS, DRAWN_CARDS = 30, 24
 WIDTH, HEIGHT = 200, 50  # of a chart's plotting area
-LEAST_SPAN = 0.1  # of a figure's value, so that a healthy card's noise looks flat
+LEAST_SPAN = 0.1  # of a figure's value, so that a healthy GPU's noise looks flat
 
 
 class Visit(NamedTuple):
-    """One card in one run."""
+    """One GPU in one run."""
 
     time: str
     host: str
@@ -80,7 +80,7 @@ class Card:
 
     @property
     def names(self) -> list[str]:
-        """A count since the driver was loaded is left out where the count over the card's life is known."""
+        """A count since the driver was loaded is left out where the count over the GPU's life is known."""
         repeated = {name.replace("lifetime_", "ecc_") for name in self.units if name.startswith("lifetime_")}
         figures = [name for name, unit in self.units.items() if unit]
         return [*figures, *(name for name in COUNTERS if name in self.units and name not in repeated)]
@@ -170,7 +170,7 @@ def cards_in(runs: Iterable[Run]) -> list[Card]:
 
 
 def chosen(cards: Sequence[Card], wanted: Sequence[str]) -> list[Card]:
-    """By UUID or its beginning, by serial, or by a host that has had the card."""
+    """By UUID or its beginning, by serial, or by a host that has had the GPU."""
 
     def fits(card: Card, name: str) -> bool:
         by_uuid = card.uuid.lower().removeprefix("gpu-").startswith(name.lower().removeprefix("gpu-"))

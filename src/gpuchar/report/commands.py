@@ -76,7 +76,7 @@ def for_vendor(run: Run, findings: Iterable[Finding], write: Callable[..., str])
 
 
 def _only_cut_off(fleet: JudgedRun) -> set[str]:
-    """Nodes whose job ended early, as by preemption, with all their cards there and nothing else against them."""
+    """Nodes whose job ended early, as by preemption, with all their GPUs there and nothing else against them."""
     cards = Counter(device.host for device in fleet.devices)
     errors = (f for f in fleet.finding_list if f.counts and f.severity == "error")
     accused = {f.host for f in errors if f.code not in OF_A_CUT_OFF_JOB}

@@ -27,7 +27,7 @@ GRAVEST_FIRST: tuple[junit.Outcome, ...] = ("failure", "skipped", "system-out", 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What `gpuchar compare` prints. One merged fleet has the history of its cards, and no comparison."""
+    """What `gpuchar compare` prints. One merged fleet has the history of its GPUs, and no comparison."""
 
     history: History | None
     cards: Sequence[Card]
@@ -110,7 +110,7 @@ def as_json(outcome: Outcome) -> str:
 
 
 def _cell_cases(comparison: Comparison) -> Iterator[junit.Case]:
-    """One for each card's cell, with a line for each figure that is not the same."""
+    """One for each GPU's cell, with a line for each figure that is not the same."""
     lines: dict[tuple[str, ...], list[tuple[junit.Outcome, str]]] = defaultdict(list)
     key, excused, lost = attrgetter(*CARD, *CELL), comparison.excuses_host, comparison.lost.index
     for row in overview_rows(comparison).itertuples():

@@ -77,18 +77,18 @@ def _on_the_host(comparison: Comparison) -> str:
 
 
 def _named(rows: pd.DataFrame, comparison: Comparison) -> pd.DataFrame:
-    names = pd.DataFrame({"Figure": map(metric_name, rows.itertuples()), "Card": map(_card, rows.itertuples())})
-    return names[["Card", "Figure"] if len(comparison.pairs) > 1 else ["Figure"]]
+    names = pd.DataFrame({"Figure": map(metric_name, rows.itertuples()), "GPU": map(_card, rows.itertuples())})
+    return names[["GPU", "Figure"] if len(comparison.pairs) > 1 else ["Figure"]]
 
 
 def worst_first(figures: pd.DataFrame) -> pd.DataFrame:
-    """By verdict, a fleet's medians before its cards, then the largest change first."""
+    """By verdict, a fleet's medians before its GPUs, then the largest change first."""
     keyed = figures.assign(is_single=figures["cards"] == 1, size=-figures["change"].abs())
     return figures.loc[keyed.sort_values(["verdict", "is_single", "size"], kind="stable").index]
 
 
 def overview_rows(comparison: Comparison) -> pd.DataFrame:
-    """Every figure; of a fleet, its medians and only those figures of single cards that are better or worse."""
+    """Every figure; of a fleet, its medians and only those figures of single GPUs that are better or worse."""
     figures = comparison.figures
     is_pooled = figures["host"] == ALL_HOSTS
     is_covered = figures["model"].isin(figures.loc[is_pooled, "model"].unique())
@@ -167,7 +167,7 @@ def by_suite(history: History) -> Iterator[Text]:
         if not (slower := step.slower_families).empty:
             yield f"Taken together, these cells are slower in {step.after} than in {step.before}."
             yield pd.DataFrame(
-                {"Card": _card(row), "Cells": family_name(row), "Median loss": f"{1 - row.speed:.0%}"}
+                {"GPU": _card(row), "Cells": family_name(row), "Median loss": f"{1 - row.speed:.0%}"}
                 for row in slower[:SHOWN_ROWS].itertuples()
             )
 
@@ -223,7 +223,7 @@ def one_sided(history: History) -> Iterator[Text]:
         {
             "Only in": only_in,
             "Cells": f"{suite}: " + first_few(["/".join(cell) for cell in part[CELL[1:]].drop_duplicates().to_numpy()]),
-            "Cards": _cards(part),
+            "GPUs": _cards(part),
             "Figures": f"{part['figures'].sum():,}",
             "In the other run": other_state(status, reason),
         }

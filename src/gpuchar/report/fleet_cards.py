@@ -1,4 +1,4 @@
-"""The fleet page's table of cards: the data from which templates/fleet.js draws it, and shows any host's figures."""
+"""The fleet page's table of GPUs: the data from which templates/fleet.js draws it, and shows any host's figures."""
 
 import base64
 import json
@@ -28,12 +28,12 @@ from gpuchar.units import display_unit, show
 
 CELL = ["suite", "test", "mode", "type"]
 FIGURE = ["model", *metrics.METRIC_COLUMNS]
-SHOWN_FINDINGS = 10  # of each card, and of each host
+SHOWN_FINDINGS = 10  # of each GPU, and of each host
 
 
 @dataclass(frozen=True, repr=False)
 class _OneCard(Run):
-    """A card's rows of the fleet's summary, as a run."""
+    """A GPU's rows of the fleet's summary, as a run."""
 
     own_rows: pd.DataFrame = field(default_factory=pd.DataFrame, compare=False)
 
@@ -55,7 +55,7 @@ def leading(spread: pd.DataFrame, by: list[str]) -> pd.DataFrame:
 
 
 def _headline_rows(fleet: JudgedFleet, spread: pd.DataFrame) -> Iterator[dict[str, Any]]:
-    """The figures that the report of each model's median card would lead with. A healthy card lends it its rows."""
+    """The figures that the report of each model's median GPU would lead with. A healthy GPU lends it its rows."""
     suspects = {finding.host for finding in fleet.finding_list if finding.counts}
     devices = sorted(fleet.devices, key=lambda device: device.host not in suspects)
     for device in {device.model: device for device in devices}.values():
@@ -88,7 +88,7 @@ def _placed(rows: Table, figures: pd.DataFrame, cards: pd.DataFrame) -> pd.DataF
 
 
 def _failed(fleet: JudgedFleet, figures: pd.DataFrame) -> Iterator[tuple[int, int, float | None, str]]:
-    """For each figure that failed and each column that stands for it: the card, the column, the value if it is in the
+    """For each figure that failed and each column that stands for it: the GPU, the column, the value if it is in the
     column's unit, and its name if it is not the column's own figure. The worst come last."""
     columns = defaultdict(list)
     for figure in figures.itertuples():
@@ -123,7 +123,7 @@ def _columns(figures: pd.DataFrame) -> Iterator[dict[str, Any]]:
 
 
 def _findings(findings: list[Finding]) -> dict[str, Any]:
-    """A text that many cards share is kept once."""
+    """A text that many GPUs share is kept once."""
     texts: dict[tuple[str, str, str], int] = {}
     places: dict[str, list[int]] = defaultdict(list)
     for found in findings:

@@ -23,10 +23,10 @@ MAX_REASON_LENGTH = 2000
 SERIES_LENGTH = 1000
 AXIS_NAME = r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,99}"  # of a suite, test, mode or type, each of which names a folder or file
 
-# A cell whose parts are in an order that can identify its card has this fact, and a published copy sorts them.
+# A cell whose parts are in an order that can identify its GPU has this fact, and a published copy sorts them.
 PART_ORDER, AS_MEASURED, SORTED = "part_order", "as measured", "sorted"
 
-# The fact `suspects` of a failed cell of several cards names those at fault, or is this if they are not known.
+# The fact `suspects` of a failed cell of several GPUs names those at fault, or is this if they are not known.
 WHOLE_HOST = "host"
 
 DECIMAL_COMMA = re.compile(r"^(-?\d+),(\d+(?:[eE][+-]?\d+)?)$")
@@ -100,7 +100,7 @@ class Record:
     readings: list[Reading] = field(default_factory=list)
     figures: dict[tuple[str, str], Figure] = field(default_factory=dict)
     other_readings: dict[str, list[Reading]] = field(default_factory=dict)
-    """By device, of the other cards of a cell that loads them all."""
+    """By device, of the other GPUs of a cell that loads them all."""
 
     def fact(self, name: str, variant: str = "") -> str:
         return self.facts.get((variant, name), "")

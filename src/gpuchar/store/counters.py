@@ -1,4 +1,4 @@
-"""counters.csv: the highest value that each of a card's error counters showed in a run. It outlasts the raw files."""
+"""counters.csv: the highest value that each of a GPU's error counters showed in a run. It outlasts the raw files."""
 
 import csv
 import re
@@ -20,7 +20,7 @@ HEADER = ["device", "name", "value"]
 READING = re.compile(rf'reading"?[,;\t]"?(\w*)"?[,;\t]"?({"|".join(COUNTERS)})[",;\t]+([\d.Ee+]+)'.encode())
 
 Counters = dict[str, dict[str, int]]
-"""By device and name. A counter that the card does not have is absent."""
+"""By device and name. A counter that the GPU does not have is absent."""
 
 
 def _from_raw_files(folder: RunFolder, devices: list[str]) -> Counters:

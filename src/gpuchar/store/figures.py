@@ -5,9 +5,9 @@ from typing import Any, Literal, NamedTuple
 
 Better = Literal["higher", "lower", "neither"]
 Pace = Literal["memory", "card", "power", "link", "host"]
-"""What sets a figure: the card's memory, the rest of the card, its power limit, a link, or the host."""
+"""What sets a figure: the GPU's memory, the rest of the GPU, its power limit, a link, or the host."""
 ExclusiveUse = Literal["card", "host", "all cards"]
-"""What a cell must have to itself: its card; also the host's CPUs and links; or also every other card of the run."""
+"""What a cell must have to itself: its GPU; also the host's CPUs and links; or also every other GPU of the run."""
 WORK_PER_CYCLE = "work_per_cycle"  # of one SM: a metric that is stored beside each arithmetic rate
 
 

@@ -66,7 +66,7 @@ class RunFolder:
 
     @property
     def baseline(self) -> Path:
-        """The summary that the cards are set against."""
+        """The summary that the GPUs are set against."""
         return self.path / "baseline.csv"
 
     def store_baseline(self, text: str | None) -> None:
@@ -95,7 +95,7 @@ class RunFolder:
 
     @property
     def card_history(self) -> Path:
-        """Of a published fleet, in place of history/: its cards' main figures and counters in all of its runs."""
+        """Of a published fleet, in place of history/: its GPUs' main figures and counters in all of its runs."""
         return self.path / "gpu-history.parquet"
 
     def earlier_runs(self) -> list["RunFolder"]:
@@ -169,7 +169,7 @@ class RunFolder:
         if any(kept.read_bytes() == content for kept in (self.path / shelf / str(cell)).glob("[0-9]*.*")):
             return
         place = self.next_on_shelf(cell, shelf)
-        # The next attempt reads the card's counters again, but not an Xid. Such a file stays a damaged attempt.
+        # The next attempt reads the GPU's counters again, but not an Xid. Such a file stays a damaged attempt.
         if record.fact("failure") == "damaged_file" and not re.search(rb"(?i)\bxid\W+[1-9]", content):
             record.note(original=place.with_suffix(".damaged").name)
             write_atomically(place.with_suffix(".damaged"), content)

@@ -71,7 +71,7 @@ def card_lock(uuid: str, wait: bool = False) -> AbstractContextManager[None]:
 
 @contextmanager
 def asking_for(uuids: Iterable[str]) -> Iterator[None]:
-    """A resident worker keeps its card's lock between cells, until somebody asks for the card."""
+    """A resident worker keeps its GPU's lock between cells, until somebody asks for the GPU."""
     with ExitStack() as stack:
         for uuid in uuids:
             stack.enter_context(locked(_in_lock_folder(f"{uuid}-wanted"), shared=True, waiting_for=""))

@@ -72,23 +72,23 @@ class Device(BaseModel):
     default_power_limit_w: float | None = None
     in_virtual_machine: bool | None = None
     application_clock_hz: float | None = None
-    """The least clock that the card keeps under load by default, unless power or heat holds it."""
+    """The least clock that the GPU keeps under load by default, unless power or heat holds it."""
     top_memory_clock_hz: float | None = None
     """As the vendor's library counts it, which also gives the readings."""
     slowdown_temperature_c: float | None = None
     c2c_bandwidth: float | None = None
-    """Each way, where C2C and not PCIe joins the card to its host."""
+    """Each way, where C2C and not PCIe joins the GPU to its host."""
     nvswitch: bool | None = None
     """Whether the NVLinks that are up lead to switches."""
     iommu: str | None = None
     acs_enabled: bool | None = None
     inforom_corrupt: bool | None = None
     error: str | None = None
-    """Why the card could not be used. Little but its identity is then known."""
+    """Why the GPU could not be used. Little but its identity is then known."""
 
     @property
     def identity(self) -> str | None:
-        """What tells this device from all others. A card that the driver has lost, or an imported one, has nothing."""
+        """What tells this device from all others. A GPU that the driver has lost, or an imported one, has nothing."""
         return CPU_OF + self.host if self.backend == "cpu" else None if self.uuid.startswith("unknown") else self.uuid
 
     @property
@@ -160,7 +160,7 @@ class Manifest(BaseModel):
     """Each later version of the code and the packages that went on with the run."""
     whole_cards: int | None = None
     partitions: int | None = None
-    """Where cards are split, as by MIG: the host's cards, and their parts. A card that is not split is one part."""
+    """Where GPUs are split, as by MIG: the host's GPUs, and their parts. A GPU that is not split is one part."""
     stored_rows: dict[str, int] = {}
     """How many rows events.csv and earlier.csv have, and how many errors and warnings findings.csv has."""
     raw_digest: str = ""

@@ -14,7 +14,7 @@ from gpuchar.units import MIB
 
 MAX_FILE_BYTES = 256 * MIB
 ALL_CARDS = "all"
-"""The name of the figure of all cards at once. A rail's figure has its card's name, such as gpu3."""
+"""The name of the figure of all GPUs at once. A rail's figure has its GPU's name, such as gpu3."""
 
 Purpose = Literal["first", "partner", "alone", "among", "together", "imported"]
 PURPOSES: dict[Purpose, str] = {
@@ -46,7 +46,7 @@ class Member(Stored):
     """There are none in an imported run, which has no rails."""
     uuids: tuple[str, ...] = ()
     pool: int = 0
-    """Nodes are paired within a pool: they have the same cards and the same partition."""
+    """Nodes are paired within a pool: they have the same GPUs and the same partition."""
     switch: str = ""
     """The leaf switch, where SLURM knows the topology."""
 
@@ -55,7 +55,7 @@ class Failure(Stored):
     kind: str
     message: str
     blamed: tuple[tuple[str, str], ...] = ()
-    """By host and card."""
+    """By host and GPU."""
 
     @property
     def hosts(self) -> set[str]:
@@ -178,6 +178,6 @@ def _renamed(network: Network, host: Rename, text: Rename, uuid: Rename | None) 
 
 def copy_network(source: RunFolder, target: RunFolder, host: Rename, text: Rename, uuid: Rename | None = None) -> None:
     """With other names for hosts and switches, and sorted by them, so that the copy does not show the hosts' order.
-    Without `uuid`, the cards' UUIDs are left out."""
+    Without `uuid`, the GPUs' UUIDs are left out."""
     if network := read_network(source):
         write_stored(network_file(target), _renamed(network, host, text, uuid))

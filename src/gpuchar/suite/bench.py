@@ -61,10 +61,10 @@ class Bench:
     device: Device
     seed: int
     others: Sequence[Device] = ()
-    """The run's other GPUs, for a cell that holds all cards."""
+    """The run's other GPUs, for a cell that holds all GPUs."""
     may_gate: bool = True
     allowed_cpus: frozenset[int] = field(default_factory=lambda: frozenset(os.sched_getaffinity(0)))
-    """Before the process was bound to those near the card."""
+    """Before the process was bound to those near the GPU."""
     facts: dict[str, object] = field(default_factory=dict)
     """Of the whole cell."""
     cleanup: ExitStack = field(default_factory=ExitStack)
@@ -115,7 +115,7 @@ class Bench:
         operations: int = 0,
         arithmetic: str = "fp32",
     ) -> Trial:
-        """A trial of work that the card times. Its bytes (read plus written) give a bandwidth, its operations a rate,
+        """A trial of work that the GPU times. Its bytes (read plus written) give a bandwidth, its operations a rate,
         and both together its place on the roofline of that type of arithmetic."""
 
         def run(index: int) -> list[Sample]:
@@ -138,7 +138,7 @@ class Bench:
         return with_factors(rate, clock_hz, self.device.multiprocessors)
 
     def use_all_cards(self) -> int:
-        """For a cell that loads all cards at once. Returns how many they are."""
+        """For a cell that loads all GPUs at once. Returns how many they are."""
         self.facts["cards"] = " ".join(device.name for device in (self.device, *self.others))
         return 1 + len(self.others)
 

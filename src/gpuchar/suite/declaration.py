@@ -44,7 +44,7 @@ class Suite:
     """Unless a trial says otherwise."""
     exclusive_use: Callable[[Cell], ExclusiveUse] = lambda cell: "card"
     once_per_host: Callable[[Cell], bool] = lambda cell: False
-    """True for a cell that measures the host, or all its cards together. It is planned for the first card alone."""
+    """True for a cell that measures the host, or all its GPUs together. It is planned for the first GPU alone."""
     applies: Callable[[Cell, Any, Device], bool] = lambda cell, settings, device: True
     """Whether a cell is planned for a device, of which only the model and the architecture are known by then."""
     require: Callable[[Cell, Any, Bench], object] = lambda cell, settings, bench: None
@@ -58,7 +58,7 @@ class Suite:
     on_cpu: Callable[[Cell], bool] = lambda cell: False
     """Whether the device `cpu` can do a cell. The others are skipped there, and `measure` is not imported."""
     in_process: Callable[[Cell], bool] = lambda cell: True
-    """False for a cell that leaves the card to programs which it starts."""
+    """False for a cell that leaves the GPU to programs which it starts."""
     duration_s: Callable[[Cell, Any], float] = lambda cell, settings: 0
     """Time that the user asked a cell to take, which is added to its timeout."""
     repeats: Callable[[Cell], bool] = lambda cell: True

@@ -10,7 +10,7 @@ LEVELS = ("native", "cupy")
 
 
 class HostPacedSettings(Section):
-    """The settings of a suite whose figures depend on the host, which is noisier than a card's memory."""
+    """The settings of a suite whose figures depend on the host, which is noisier than a GPU's memory."""
 
     precision: float = Field(
         0.05,

@@ -140,7 +140,7 @@ class Timing:
                 ended_s, seconds = time.monotonic(), [elapsed_s for elapsed_s, _ in parts]
                 if chosen := [i for i in range(len(seconds)) if sum(seconds[:i]) >= SETTLE_S]:
                     break
-                self._plan(WINDOW_S, WINDOW_S / WINDOW_PARTS)  # the card is faster than it seemed, or a repeat is long
+                self._plan(WINDOW_S, WINDOW_S / WINDOW_PARTS)  # the GPU is faster than it seemed, or a repeat is long
         window = [item for item in readings if 0 <= ended_s - item[0] <= sum(seconds[chosen[0] :])]
         samples, counted_w = self._samples(parts, chosen), counted_power_w(window)
         rate = statistics.harmonic_mean([sample.value for sample in samples if sample.metric == self.metric])

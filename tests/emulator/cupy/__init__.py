@@ -45,7 +45,7 @@ class RawModule:
             name_expressions = re.findall(r'extern "C" __global__ void (?:__launch_bounds__\(.*?\) )?(\w+)', code)
         assert f"-DLANES={scenario.get('warp_size')}" in options
         assert path or "-DINSTRUCTION=WGMMA" not in options  # CuPy's own target lacks it
-        if '"timing.cuh"' in code and not cuda.runtime.is_hip:  # as an AMD card, it runs their portable part
+        if '"timing.cuh"' in code and not cuda.runtime.is_hip:  # as an AMD GPU, it runs their portable part
             raise Skip("the emulator cannot run the PTX of the suite chip")
         self._names = list(name_expressions)
         entries = "".join(

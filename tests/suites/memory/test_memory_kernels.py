@@ -53,7 +53,7 @@ def test_every_mode_and_pool_passes_and_counts_its_bytes(device, test, chunk_typ
 
 
 def fraction(device):
-    """Tests run side by side on a real card."""
+    """Tests run side by side on a real GPU."""
     return min(0.95, 2**24 / device.free_bytes)
 
 

@@ -1,4 +1,4 @@
-"""One job, inside its allocation: an all-reduce of all cards, and for a pair of nodes also one on each rail."""
+"""One job, inside its allocation: an all-reduce of all GPUs, and for a pair of nodes also one on each rail."""
 
 import os
 import re
@@ -40,14 +40,14 @@ class Order(Stored):
 
     @property
     def srun(self) -> list[str]:
-        """One task on each node, with all its CPUs and cards. A task that dies must not end the others unnamed, and
+        """One task on each node, with all its CPUs and GPUs. A task that dies must not end the others unnamed, and
         a step that cannot be killed on a broken GPU must not keep the next step waiting."""
         tasks = [f"--nodes={len(self.hosts)}", f"--ntasks={len(self.hosts)}", "--ntasks-per-node=1", "--overlap"]
         return ["srun", *tasks, "--mpi=none", "--cpu-bind=none", "--kill-on-bad-exit=0", "--wait=0", "--export=ALL"]
 
     @property
     def teams(self) -> dict[str, list[Seat]]:
-        """By figure. With one rank on each node, NCCL uses only the network ports that are nearest to its card."""
+        """By figure. With one rank on each node, NCCL uses only the network ports that are nearest to its GPU."""
         if self.purpose == "together":
             return {ALL_CARDS: list(self.seats)}
         rails = {seat.device: [s for s in self.seats if s.device == seat.device] for seat in self.seats}

@@ -8,7 +8,7 @@
 __global__ void gate(volatile unsigned* flags, unsigned ticket, long long patience_cycles) {
   const long long start = clock64();
   while (flags[0] < ticket && !flags[1]) {
-    // Read the flag again: the time may have passed while another process had the card.
+    // Read the flag again: the time may have passed while another process had the GPU.
     if (clock64() - start > patience_cycles && flags[0] < ticket) flags[1] = 1;
   }
 }

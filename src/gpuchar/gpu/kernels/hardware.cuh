@@ -1,4 +1,4 @@
-// Where a warp runs, and other things that CUDA and HIP spell differently. AMD's half is for its Instinct cards.
+// Where a warp runs, and other things that CUDA and HIP spell differently. AMD's half is for its Instinct GPUs.
 #include "common.cuh"
 
 #if defined(__CUDA_ARCH__)

@@ -1,4 +1,4 @@
-"""The classic test patterns over a card's memory: the host's half of kernels/patterns.cu."""
+"""The classic test patterns over a GPU's memory: the host's half of kernels/patterns.cu."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -80,7 +80,7 @@ class MemoryScreen:
         slabs = 2 * math.ceil(share * self.free_bytes / SLAB_BYTES / 2)
         self._slab_tiles = int(share * self.free_bytes) // max(slabs, 1) // TILE_BYTES
         if not self._slab_tiles:
-            raise Skip("too little of the card's memory is free")
+            raise Skip("too little of the GPU's memory is free")
         self.slab_bytes = self._slab_tiles * TILE_BYTES
         self.slabs = [gpu.allocate(self.slab_bytes) for _ in range(slabs)]
         self.size_bytes = slabs * self.slab_bytes

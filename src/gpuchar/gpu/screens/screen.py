@@ -79,7 +79,7 @@ class Screen(ABC):
 
     @abstractmethod
     def check_against_host(self, random: Generator) -> None:
-        """Where the results are exact. This finds a card that is wrong in all its SMs."""
+        """Where the results are exact. This finds a GPU that is wrong in all its SMs."""
 
     @property
     def results_a_step(self) -> int:

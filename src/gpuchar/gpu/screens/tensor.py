@@ -150,5 +150,5 @@ class TensorScreen(Screen):
 
 
 def tensor_screens(gpu: Gpu, file: str | Path = "tensor.cu") -> list[TensorScreen]:
-    """Of the types that the card has."""
+    """Of the types that the GPU has."""
     return [TensorScreen(gpu, number, file) for number in TENSOR_TYPES if instruction_for(gpu, number)]

@@ -1,1 +1,1 @@
-"""Setting runs side by side: which cards and figures match, what changed, and how it is shown."""
+"""Setting runs side by side: which GPUs and figures match, what changed, and how it is shown."""

@@ -1,6 +1,6 @@
 """Each GPU's history: its key figures and error counters over many runs, followed by UUID.
 
-The history is one table, with a row for each card, run and quantity. `drift.py` judges it.
+The history is one table, with a row for each GPU, run and quantity. `drift.py` judges it.
 """
 
 import hashlib
@@ -29,7 +29,7 @@ from gpuchar.store.upgrade import upgraded_summary
 
 OF_VISIT = ["card", "serial", "model", "time", "host", "device", "driver", "findings"]
 COLUMNS = [*OF_VISIT, "visit", "name", "value", "unit", "setup", "by_host", "direction", "tolerance"]
-"""A `visit` is one card in one run, and has the same name wherever that run is stored. `name` is a key figure, whose
+"""A `visit` is one GPU in one run, and has the same name wherever that run is stored. `name` is a key figure, whose
 `direction` is 1 where higher is better and else -1, or a counter, which has 0. `setup` is a digest of the driver and
 the settings, which can change a figure, as its host can if it is `by_host`."""
 EARLIER_NAMES = {
@@ -51,7 +51,7 @@ def _digest(text: str) -> str:
 
 
 def _visits(hosts: Hosts) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """A row for each card that has an identity, and one for each of its counters."""
+    """A row for each GPU that has an identity, and one for each of its counters."""
     visits, counters = [], []
     shaping = sorted({(suite, name) for suite, key in key_figures() if suite for name in key.settings})
     for key, (folder, manifest) in hosts.items():
@@ -165,14 +165,14 @@ def read_history(path: Path) -> pd.DataFrame:
 
 
 def joined(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
-    """By card and then by time, with each visit once."""
+    """By GPU and then by time, with each visit once."""
     table = pd.concat([table for table in tables if len(table)] or [pd.DataFrame(columns=COLUMNS)], ignore_index=True)
     table = table.drop_duplicates(["card", "visit", "name"])
     return table.sort_values(["card", "time"], kind="stable", ignore_index=True)
 
 
 def history_of(run: Run) -> pd.DataFrame:
-    """Of one run, with the earlier runs of a merged fleet. Imported figures belong to no known card."""
+    """Of one run, with the earlier runs of a merged fleet. Imported figures belong to no known GPU."""
     if run.folder.card_history.exists():
         return read_history(run.folder.card_history)
     if run.manifest.imported_from:
@@ -185,5 +185,5 @@ def history_of(run: Run) -> pd.DataFrame:
 
 
 def seen_again(history: pd.DataFrame) -> pd.DataFrame:
-    """The rows of the cards that have more than one run."""
+    """The rows of the GPUs that have more than one run."""
     return history[history.groupby("card")["visit"].transform("nunique") > 1]

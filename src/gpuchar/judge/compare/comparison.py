@@ -25,7 +25,7 @@ from gpuchar.suite.results import where
 
 DEFAULT_THRESHOLD = 0.02
 MAX_RUNS = 200
-OTHER_METHOD, NO_CARD = "measured by another method", "no matching card"
+OTHER_METHOD, NO_CARD = "measured by another method", "no matching GPU"
 
 
 class Options(NamedTuple):
@@ -44,12 +44,12 @@ class Comparison:
     after: str
     pairs: list[Pair]
     figures: pd.DataFrame
-    """One row a figure that both runs have, and in a fleet one for each figure's median over its cards. Of a large
-    fleet's single cards it has only the figures that are better or worse, up to `tally.MOST_LISTED`."""
+    """One row a figure that both runs have, and in a fleet one for each figure's median over its GPUs. Of a large
+    fleet's single GPUs it has only the figures that are better or worse, up to `tally.MOST_LISTED`."""
     by_suite: pd.DataFrame
     """For each suite, how many figures have each verdict, and the `least` and the `most` of their `detectable`."""
     one_sided: pd.DataFrame
-    """One row for each card's cell with figures that only one run has. It has `vanished` if the earlier run has it,
+    """One row for each GPU's cell with figures that only one run has. It has `vanished` if the earlier run has it,
     and none of its figures could be compared. It is `gone` if the later run did not even measure it."""
     families: pd.DataFrame
     """One row for each GPU's cells of one suite and tolerance. Of a large fleet, only those that are worse."""
@@ -102,14 +102,14 @@ class Comparison:
 
 
 def _cells_of(rows: pd.DataFrame) -> pd.DataFrame:
-    """One row for each card's cell, with its number of `figures`."""
+    """One row for each GPU's cell, with its number of `figures`."""
     groups = grouped(rows, [*CARD, *CELL])["method"]
     cells = rows[[*CARD, *CELL]].assign(figures=groups.transform("size"), method=groups.transform("max"))
     return cells.drop_duplicates([*CARD, *CELL])
 
 
 def _is_among(rows: pd.DataFrame, others: pd.DataFrame) -> np.ndarray:
-    """Whether each row's card and cell are in `others`."""
+    """Whether each row's GPU and cell are in `others`."""
     if rows.empty:  # as is usual, which saves numbering a fleet's figures
         return np.zeros(0, bool)
     own, theirs = (pd.MultiIndex.from_frame(table[[*CARD, *CELL]]) for table in (rows, others))
@@ -117,7 +117,7 @@ def _is_among(rows: pd.DataFrame, others: pd.DataFrame) -> np.ndarray:
 
 
 def _unmatched(cells: pd.DataFrame, only_in: str, other: JudgedRun, in_other: dict[Card, Card]) -> pd.DataFrame:
-    """From `_cells_of`. `in_other` gives each card's host and device in the run that lacks the figures."""
+    """From `_cells_of`. `in_other` gives each GPU's host and device in the run that lacks the figures."""
     states = {}
     if len(cells) and in_other:
         theirs = where(other.cell_counts, **{name: list(cells[name].unique()) for name in CELL})
@@ -133,7 +133,7 @@ def _unmatched(cells: pd.DataFrame, only_in: str, other: JudgedRun, in_other: di
         )
         if status == "ok" and their_method != method:
             return status, f"{OTHER_METHOD} (version {their_method}, not {method}), and so not comparable"
-        return status, "other variants, or another number of cards" if status == "ok" else reason
+        return status, "other variants, or another number of GPUs" if status == "ok" else reason
 
     found = [state(*names, method=method) for *names, method in cells[[*CARD, *CELL, "method"]].to_numpy()]
     return as_text(cells[[*CARD, *CELL]]).assign(

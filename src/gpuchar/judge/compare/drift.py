@@ -21,7 +21,7 @@ COUNTERS = {
     "ecc_corrected": "Corrected ECC errors since the driver was loaded",
     "pcie_replays": "PCIe replays since the driver was loaded",
 }
-# In how many of its last two runs a counter must rise. A healthy card has a corrected error now and then. PCIe replays
+# In how many of its last two runs a counter must rise. A healthy GPU has a corrected error now and then. PCIe replays
 # are normal at a low rate, which the verdict judges.
 ROWS_AT_ONCE = 150_000
 RISES = dict.fromkeys(("remapped_rows", "retired_pages", "lifetime_uncorrected", "ecc_uncorrected"), 0)
@@ -32,8 +32,8 @@ SETTLED = pd.Timedelta(days=90)  # a counter that has not risen for so long is n
 def _levels(figures: pd.DataFrame) -> pd.DataFrame:
     """The logarithm of each figure's speed against its first run, without what changes of the setup did to it.
 
-    A new driver's effect is the median step of the cards that made the same change. Where too few did, nobody can tell
-    the driver from the card, and the whole step is left out.
+    A new driver's effect is the median step of the GPUs that made the same change. Where too few did, nobody can tell
+    the driver from the GPU, and the whole step is left out.
     """
     figures = figures.assign(setup=figures["setup"] + figures["host"].where(figures["by_host"], ""))
     series = figures.groupby(SERIES, sort=False)
@@ -108,7 +108,7 @@ def _figures_in_parts(history: pd.DataFrame) -> Iterator[pd.DataFrame]:
 
 
 def drifts(history: pd.DataFrame) -> pd.DataFrame:
-    """A row for each drifting card and quantity: `card`, `name`, and the evidence as `text`."""
+    """A row for each drifting GPU and quantity: `card`, `name`, and the evidence as `text`."""
     found = [row for figures in _figures_in_parts(history) for row in _falling(figures)]
     if len(counters := history[history["name"].isin(list(RISES))]):
         found += _rising(counters)

@@ -18,7 +18,7 @@ SHARED_SECTIONS = ("sampling", "limits")
 
 
 def _of_all(values: Iterable[str]) -> str:
-    """Several cards' values, whatever their order, without those that were not recorded."""
+    """Several GPUs' values, whatever their order, without those that were not recorded."""
     counts = Counter(value for value in values if value != UNKNOWN)
     if len(counts) in (1, counts.total()):
         return first_few(sorted(counts))

@@ -15,7 +15,7 @@ from gpuchar.judge.compare.tolerances import declared_tolerances, described
 CARD = ["host", "device"]
 KEY = [*metrics.METRIC_COLUMNS, "better", "method", "loaded_cards"]
 KIND = [*KEY[:-1], "paced_by", "axes", "flags"]
-"""All of a row's words but its card's. Even a large fleet has few kinds of row."""
+"""All of a row's words but its GPU's. Even a large fleet has few kinds of row."""
 FIGURES_AT_ONCE = 800_000  # of each run; a test is never split
 FIGURES = f"""
 SELECT row, card, label, median, ci_low, ci_high, share, processes, process_spread,
@@ -96,10 +96,10 @@ def best_where_apart(sides: list[pd.DataFrame]) -> list[pd.DataFrame]:
 
 
 class Matcher:
-    """Sets each later figure beside that of its card's partners. Several partners stand for their median."""
+    """Sets each later figure beside that of its GPU's partners. Several partners stand for their median."""
 
     def __init__(self, earlier: Run, later: Run, pairs: Sequence[Pair], only: Sequence[str]) -> None:
-        """`pairs` has one for each later card, in their order."""
+        """`pairs` has one for each later GPU, in their order."""
         self.earlier, self.later, self.only = Side(earlier), Side(later), only
         self.is_apart = any(run.manifest.imported_from for run in (earlier, later)) or any(
             (pair.card.backend == "cpu") != (d.backend == "cpu") for pair in pairs for d in pair.partners[:1]
@@ -146,7 +146,7 @@ class Matcher:
         return _with_words(both, card=self.cards.drop(columns=["card", "partners"]), key=names[~key.duplicated()])
 
     def parts(self) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
-        """For some whole tests at a time: all later cards' figures, and those of the earlier cards that are gone.
+        """For some whole tests at a time: all later GPUs' figures, and those of the earlier GPUs that are gone.
 
         The first are in the later run's order, with its rows' places as their index. A figure that one side lacks has
         no `before` or no `after`."""

@@ -1,4 +1,4 @@
-"""Which earlier cards each card is set against."""
+"""Which earlier GPUs each GPU is set against."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -18,9 +18,9 @@ class Pair(NamedTuple):
 
 
 def pair_cards(before: Sequence[Device], after: Sequence[Device]) -> list[Pair]:
-    """A card's partner is itself, wherever it sits now; else the card that had its place; else all of its model."""
+    """A GPU's partner is itself, wherever it sits now; else the GPU that had its place; else all of its model."""
     uses = Counter(device.uuid for device in before) | Counter(device.uuid for device in after)
-    # The device cpu and imported cards have a word for a UUID.
+    # The device cpu and imported GPUs have a word for a UUID.
     by_uuid = {d.uuid: d for d in before if uses[d.uuid] == 1 and d.uuid not in ("cpu", "unknown")}
     one_host_each = all(len({device.host for device in side}) == 1 for side in (before, after))
     still_there = {device.uuid for device in after} & set(by_uuid)
@@ -40,8 +40,8 @@ def pair_cards(before: Sequence[Device], after: Sequence[Device]) -> list[Pair]:
 
 
 def cards_gone(before: Sequence[Device], pairs: Sequence[Pair]) -> list[tuple[str, str]]:
-    """The host and name of each earlier card that no later card stands for. Being part of a new card's median counts
-    only if no card has a partner of its own: else one new card would hide all that left a fleet."""
+    """The host and name of each earlier GPU that no later GPU stands for. Being part of a new GPU's median counts
+    only if no GPU has a partner of its own: else one new GPU would hide all that left a fleet."""
     groups = {id(pair.partners): pair.partners for pair in pairs}.values()
     kept = {(d.host, d.name) for group in [g for g in groups if len(g) == 1] or groups for d in group}
     return [(d.host, d.name) for d in before if (d.host, d.name) not in kept]

@@ -236,7 +236,7 @@ def _of_one_run(network: Network, own: list[Pool], later: list[Pool]) -> Iterato
 
 
 def findings_of(network: Network, devices: Sequence[Device] = ()) -> list[Finding]:
-    """Wrong data belongs to a card. It follows the card among `devices`, and leaves the fleet with it."""
+    """Wrong data belongs to a GPU. It follows the GPU among `devices`, and leaves the fleet with it."""
     runs, found = [(run, pools(run)) for run in (network, *network.retests)], []
     for number, (run, own) in enumerate(runs, 1):
         uuids = {(m.name, card): uuid for m in run.members for card, uuid in zip(m.cards, m.uuids, strict=False)}

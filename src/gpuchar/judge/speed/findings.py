@@ -19,7 +19,7 @@ from gpuchar.suite.results import row_key
 from gpuchar.units import count, display_unit, first_few, show, show_range
 
 USUAL_COPY = 0.8  # of a PCIe link's peak
-WHOLE_HOST = "The host, with all its cards at once,"
+WHOLE_HOST = "The host, with all its GPUs at once,"
 WIDTHS = (16, 8, 4)
 MOST_DECIMALS = 9
 
@@ -104,7 +104,7 @@ def _under_others(missed: pd.DataFrame) -> Iterator[Finding]:
     for row in slow_cards(missed).itertuples():
         yield finding(
             *("slow_card", row.host, row.device, row.cause, row.cells),
-            subject="The card" if row.device else "This group of nodes" if '"nodes"' in row.axes else WHOLE_HOST,
+            subject="The GPU" if row.device else "This group of nodes" if '"nodes"' in row.axes else WHOLE_HOST,
             deficit=row.deficit,
             against="its peers" if row.against == "peers" else "the baseline",
             figure=metrics.metric_name(row),

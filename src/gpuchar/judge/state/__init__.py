@@ -1,1 +1,1 @@
-"""The rules for a card's state, a module for each subject. docs/card-state.md gives their sources."""
+"""The rules for a GPU's state, a module for each subject. docs/card-state.md gives their sources."""

@@ -34,7 +34,7 @@ def _does_arithmetic(record: Record) -> bool:
 
 
 def _is_held_down(run: Observed, held: Moments) -> bool:
-    """Whether even work without arithmetic ran at a clock that no healthy card falls to."""
+    """Whether even work without arithmetic ran at a clock that no healthy GPU falls to."""
     records = run.whole_host.records
     clocks = [state["clock_hz"] for cell, state in held if "clock_hz" in state and not _does_arithmetic(records[cell])]
     return bool(clocks) and median(clocks) < least_clock_hz(run.device)
@@ -49,7 +49,7 @@ def power_limit(run: Observed, history: History, declared_w: float | None) -> It
     if declared_w and 0 < limit_w < SAME_LIMIT * declared_w:
         yield finding("power_limit-low", what=f"{setting} the site declares {declared_w:g} W.{effect}")
     elif 0 < limit_w < SAME_LIMIT * default_w:
-        what = f"{setting} the card's default is {default_w:.0f} W.{effect}"
+        what = f"{setting} the GPU's default is {default_w:.0f} W.{effect}"
         yield finding("power_limit-declared" if declared_w else "power_limit-low", what=what, declared=declared_w)
     elif held:
         kind = "power_limit-held" if _is_held_down(run, held) else "power_limit"
@@ -57,7 +57,7 @@ def power_limit(run: Observed, history: History, declared_w: float | None) -> It
 
 
 def _under_load(run: Observed, history: History) -> Iterator[tuple[Cell, list[dict[str, float]]]]:
-    """Each cell that keeps the card itself busy, with its readings."""
+    """Each cell that keeps the GPU itself busy, with its readings."""
     for cell, record in history:
         whole = run.whole_host.records[cell]
         states = [state for state in moments(record) if not bits(state) & IDLE]
@@ -83,7 +83,7 @@ def low_clocks(run: Observed, history: History) -> Iterator[Finding]:
         for cell, states in loaded
         if not any(bits(state) & THROTTLING or state.get("power_w", 0) >= limit_w for state in states)
     ]
-    # Some cards tell the runtime a wrong memory clock, so its word is taken only for the models that we know.
+    # Some GPUs tell the runtime a wrong memory clock, so its word is taken only for the models that we know.
     memory_hz = device.top_memory_clock_hz or (device.memory_clock_hz if model_named(device.model).name else 0) or 0
     for clock, name, cells, usual_hz, share in (
         ("clock", "clock_hz", unhindered, usual_clock_hz(device), LOW_CLOCK),

@@ -1,4 +1,4 @@
-"""What the driver says of a card in so many words: that it is unusable, needs a reset, or has raised an Xid."""
+"""What the driver says of a GPU in so many words: that it is unusable, needs a reset, or has raised an Xid."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -7,23 +7,23 @@ from gpuchar.findings import Finding, finding
 from gpuchar.judge.state.history import History, Observed, series
 
 RECOVERY_ACTIONS = {  # nvmlDeviceGpuRecoveryAction_t
-    1: ("needs_reset", "a reset of the card"),
+    1: ("needs_reset", "a reset of the GPU"),
     2: ("needs_reset", "a reboot"),
     3: ("needs_reset-drain", "a stop of all traffic between peers"),
-    4: ("needs_reset", "a stop of all work, and then a reset of the card"),
+    4: ("needs_reset", "a stop of all work, and then a reset of the GPU"),
     5: ("needs_reset-drain", "a recovery of the IMEX domain"),
-    6: ("needs_reset", "a reset of the card's bus"),
+    6: ("needs_reset", "a reset of the GPU's bus"),
     7: ("needs_reset", "a reboot of the whole system"),
 }
 # From NVIDIA's catalogue of Xids. For these it asks for a reset, a reboot or a repair.
 HARDWARE_XIDS = {
-    46: "the card stopped processing",
+    46: "the GPU stopped processing",
     48: "a double-bit ECC error",
     54: "auxiliary power is not connected",
     **dict.fromkeys((62, 169), "an internal microcontroller halted"),
     64: "a row could not be remapped",
     74: "an NVLink error",
-    79: "the card fell off the bus",
+    79: "the GPU fell off the bus",
     95: "an uncontained memory error",
     109: "a context switch timed out",
     110: "a security fault",
@@ -32,7 +32,7 @@ HARDWARE_XIDS = {
     136: "link training failed",
     140: "an unrecovered ECC error",
     142: "an error in a video encoder",
-    143: "the card failed to initialise",
+    143: "the GPU failed to initialise",
     151: "a key rotation failed",
     155: "an NVLink error",
     156: "a resource was retired",
@@ -70,7 +70,7 @@ def xid_finding(xid: int, during: str | Sequence[str], is_fatal: bool | None = N
 
 
 def _xids(run: Observed) -> Iterator[Finding]:
-    """Also from other cards' cells that used this one. The reading 0 only says that somebody listened."""
+    """Also from other GPUs' cells that used this one. The reading 0 only says that somebody listened."""
     name, cells = run.device.name, defaultdict(list)
     for cell, record in run.whole_host.every_attempt:
         for reading in record.readings if cell.device == name else record.other_readings.get(name, ()):

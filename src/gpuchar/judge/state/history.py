@@ -1,4 +1,4 @@
-"""A card's readings over the cells of a run."""
+"""A GPU's readings over the cells of a run."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress

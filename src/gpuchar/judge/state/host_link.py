@@ -24,7 +24,7 @@ def _shortfalls(
     link: PcieLink, parts: list[tuple[str, History]], suffix: str = ""
 ) -> Iterator[tuple[str, list[str], str]]:
     """Where a link's best reading is under what it supports: the quantity, the names of those parts, the evidence."""
-    ends = "its two ends" if suffix else "card and slot"
+    ends = "its two ends" if suffix else "GPU and slot"
     for name, form in FORMS.items():
         possible = getattr(link, name)
         best = {point: most(part, f"pcie_{name}{suffix}") or possible for point, part in parts}

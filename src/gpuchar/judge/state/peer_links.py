@@ -1,4 +1,4 @@
-"""The links between cards: NVLink, its fabric of switches, and what can spoil copies over PCIe."""
+"""The links between GPUs: NVLink, its fabric of switches, and what can spoil copies over PCIe."""
 
 from collections.abc import Iterator
 from itertools import chain, pairwise
@@ -26,7 +26,7 @@ TRANSLATING = ("DMA", "DMA-FQ")
 
 
 def _is_alone(run: Observed) -> bool:
-    """Whether the card has no use for its NVLinks. MIG turns them off."""
+    """Whether the GPU has no use for its NVLinks. MIG turns them off."""
     return is_partition(run.device) or run.manifest.visible_gpus == 1
 
 
@@ -80,9 +80,9 @@ def _fabric_problems(history: History, state: float) -> Iterator[tuple[str, str]
     summaries = series(history, "fabric_health")
     masks = set(map(int, series(history, "fabric_health_mask")))
     if state == FABRIC_NOT_STARTED:
-        yield "fabric", "the card has not begun to join it"
+        yield "fabric", "the GPU has not begun to join it"
     if status := most(history, "fabric_status"):
-        yield "fabric", f"the card failed to join it, with NVML's error {status}"
+        yield "fabric", f"the GPU failed to join it, with NVML's error {status}"
     for shift, words in FABRIC_FLAGS.items():
         if any(mask >> shift & 3 == 1 for mask in masks):
             yield "fabric", words
@@ -93,7 +93,7 @@ def _fabric_problems(history: History, state: float) -> Iterator[tuple[str, str]
     if LIMITED in summaries:
         yield "fabric-limited", "its capacity is limited"
     if state == FABRIC_IN_PROGRESS:
-        yield "fabric-limited", "the card has not finished joining it"
+        yield "fabric-limited", "the GPU has not finished joining it"
 
 
 def _fabric(run: Observed, present: History) -> Iterator[Finding]:
@@ -136,7 +136,7 @@ def cause_of_wrong_data(run: Observed) -> str:
         "a PCIe bridge has ACS on (turn it off in the BIOS)": any(card.acs_enabled for card in cards),
     }
     if found := [cause for cause, holds in causes.items() if holds]:
-        return f"{only}. The likely cause is not the card, but that {' and that '.join(found)}."
+        return f"{only}. The likely cause is not the GPU, but that {' and that '.join(found)}."
     if any(card.acs_enabled is None for card in cards):
         return f"{only}. ACS can cause that, and only root can read it: look for SrcValid+ in `sudo lspci -vvv`."
     return ""

@@ -1,4 +1,4 @@
-"""Stable aliases for what identifies a host, a card or a person."""
+"""Stable aliases for what identifies a host, a GPU or a person."""
 
 import hmac
 import os

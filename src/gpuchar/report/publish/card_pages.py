@@ -1,4 +1,4 @@
-"""The site's pages on each card's history, over all of its runs: a list, and a page for each host."""
+"""The site's pages on each GPU's history, over all of its runs: a list, and a page for each host."""
 
 import hashlib
 import re
@@ -43,7 +43,7 @@ def _page_name(host: str) -> str:
 
 
 def write_card_pages(runs: Sequence[Path], folder: Path) -> str:
-    """`runs` are the site's folders. Returns a sentence for its index, or nothing if no card has two runs."""
+    """`runs` are the site's folders. Returns a sentence for its index, or nothing if no GPU has two runs."""
     if not (cards := card_history.cards_of(joined(map(_history, runs)))):
         return ""
     folder.mkdir()

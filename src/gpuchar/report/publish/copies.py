@@ -151,7 +151,7 @@ def _write_findings(path: Path, findings: Iterable[Finding], aliases: Aliases, d
 
 def _rounds(history: pd.DataFrame) -> dict[tuple[str, str], str]:
     """A new start for each host's run, by host and start. A loop over the hosts would show their order in its times, so
-    runs share the start of their round. A round ends after a day, or when it comes to a card for the second time."""
+    runs share the start of their round. A round ends after a day, or when it comes to a GPU for the second time."""
     starts, start, seen = {}, "", set[str]()
     for (time, host), cards in history.groupby(["time", "host"])["card"].unique().items():
         is_late = not start or datetime.fromisoformat(time) - datetime.fromisoformat(start) > LONGEST_ROUND
@@ -179,7 +179,7 @@ def _history(history: pd.DataFrame, starts: dict[tuple[str, str], str], aliases:
 
 
 def _copy_fleets_thresholds(node: JudgedRun, copy: RunFolder) -> None:
-    """A node in a fleet is judged by the fleet's file, apart from its number of cards."""
+    """A node in a fleet is judged by the fleet's file, apart from its number of GPUs."""
     if not node.own_fleet or node.has_own_thresholds or not (path := node.own_fleet.folder.thresholds).exists():
         return
     values = {fold_key(key): value for key, value in read_file(path).items()}

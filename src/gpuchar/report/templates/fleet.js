@@ -1,4 +1,4 @@
-// The fleet's page: search for a host or a card, show its figures, and sort and filter the tables.
+// The fleet's page: search for a host or a GPU, show its figures, and sort and filter the tables.
 // report/fleet_cards.py writes the data. Names are only ever put into text nodes, so they stay text.
 "use strict";
 
@@ -114,7 +114,7 @@ function improve(table, hosts) {
   table.parentNode.before(element("div", { className: "controls" }, filter, tally));
 }
 
-// One row for each card, and one for each host that has none.
+// One row for each GPU, and one for each host that has none.
 function readFleet(data) {
   const text = atob(data.values), bytes = new Uint8Array(text.length);
   for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
@@ -152,7 +152,7 @@ function readFleet(data) {
 
 const stateCell = (row) => element("td", { className: row.state === "missing" ? "error" : row.state }, row.state);
 
-// Figures down, the cards of one model across.
+// Figures down, the GPUs of one model across.
 function figureTable(fleet, cards, columns, found) {
   const header = (text) => element("th", { className: "number" }, text), { model } = cards[0];
   const rows = columns.filter((column) => column.models[model]).map((column) => {

@@ -1,4 +1,4 @@
-"""How fast does the card compute, and does it stay right and cool under load?"""
+"""How fast does the GPU compute, and does it stay right and cool under load?"""
 
 from pathlib import Path
 from typing import Annotated
@@ -84,7 +84,7 @@ def _applies(cell: Cell, settings: Compute, device: Device) -> bool:
 
 
 def _require(cell: Cell, settings: Compute, bench: Bench) -> None:
-    """Where the card lacks a type, the library would use the fp32 units."""
+    """Where the GPU lacks a type, the library would use the fp32 units."""
     if cell.test in WITH_LOADS and cell.type in ("tf32", "bf16") and _is_before_ampere(bench.device):
         raise Skip(f"{bench.device.architecture} has no {cell.type} arithmetic")
 

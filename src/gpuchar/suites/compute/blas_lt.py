@@ -30,7 +30,7 @@ class Vendor(NamedTuple):
     algorithm_bytes: int
     """Of an entry in the list that the heuristic gives, which begins with the algorithm."""
     unsupported: tuple[int, ...]
-    """The statuses of a type or shape that the card cannot do: invalid value, wrong architecture, not supported."""
+    """The statuses of a type or shape that the GPU cannot do: invalid value, wrong architecture, not supported."""
 
 
 CUDA = Vendor("cublasLt", {"fp32": 68, "fp64": 70, "int8": 72, "tf32": 77}, 3, 1, 96, (7, 8, 15))
@@ -53,7 +53,7 @@ class Shape(NamedTuple):
 
 
 class Unsupported(GpucharError):
-    """The library refuses the card, a type or a shape."""
+    """The library refuses the GPU, a type or a shape."""
 
 
 def _open_library() -> Any:
@@ -104,7 +104,7 @@ class BlasLt:
         return self._create("MatrixLayout", data_type, c_uint64(rows), c_uint64(columns), c_int64(rows))
 
     def products(self, shape: Shape, a: int, b: int, c: int, most: int) -> list[Command]:
-        """One for each algorithm that the library suggests, its favourite first. None if the card cannot do it."""
+        """One for each algorithm that the library suggests, its favourite first. None if the GPU cannot do it."""
         found, size = c_int(), self._vendor.algorithm_bytes
         algorithms = (c_uint64 * (most * size // 8))()
         try:

@@ -3,7 +3,7 @@
 
 struct Half2 { u32 bits; };
 #ifndef __CUDA_ARCH__
-// AMD's Instinct cards reach their fp32 peak only on pairs, which the compiler does not form by itself.
+// AMD's Instinct GPUs reach their fp32 peak only on pairs, which the compiler does not form by itself.
 typedef float Float2 __attribute__((vector_size(8)));
 #endif
 

@@ -16,7 +16,7 @@ from gpuchar.suites.compute.shapes import Candidate
 
 ALGORITHMS = 8
 PROBE_SHARE = 4  # of the square's side
-LONGEST_PRODUCT_S = 0.1  # or no burst would hold one. fp64 on a consumer card takes seconds
+LONGEST_PRODUCT_S = 0.1  # or no burst would hold one. fp64 on a consumer GPU takes seconds
 MEMORY_SHARE, ELEMENTS_A_SQUARE = 0.5, 8  # A, B and C of the largest shape take fewer squares than this
 SMALLEST_SIZE = 64
 

@@ -1,4 +1,4 @@
-"""The soak: all cards at once go round a cycle of checked loads, with steps between idle and full load."""
+"""The soak: all GPUs at once go round a cycle of checked loads, with steps between idle and full load."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -31,11 +31,11 @@ LONGEST_LAUNCH_S = 0.25  # far below a display's watchdog
 POWER_WINDOW_S = 1  # over which the driver averages its power reading
 STEP_SHARES = (0.5, 0.1, 0.02, 0.005)  # of the steps' time: each is once idle and once at full load
 GAUGES = {"temperature_c": ("temperature", "°C"), "power_w": ("power", "W"), "clock_hz": ("clock", "Hz")}
-HOT_SPOT_LIMIT_C = 100  # for an AMD card that does not say where it slows down
+HOT_SPOT_LIMIT_C = 100  # for an AMD GPU that does not say where it slows down
 
 
 def _temperature_limit_c(device: Device, settings: Compute) -> float:
-    """AMD cards report their hot spot, for which the default limit is a normal temperature."""
+    """AMD GPUs report their hot spot, for which the default limit is a normal temperature."""
     if device.backend == "hip" and settings.temperature_limit_c == TEMPERATURE_LIMIT_C:
         return device.slowdown_temperature_c or HOT_SPOT_LIMIT_C
     return settings.temperature_limit_c
@@ -61,7 +61,7 @@ class _Card:
 
 
 class _Turn(NamedTuple):
-    """A piece of checked work, and each card's state at the end of its load."""
+    """A piece of checked work, and each GPU's state at the end of its load."""
 
     states: list[dict[str, float]]
     products_s: float = 0
@@ -106,7 +106,7 @@ class _Soak:
         return _Turn(states, seconds, max(card.counter.cycles() if card.counter else 0 for card in self._cards))
 
     def _screen(self, screens: Sequence[Screen], seconds: float) -> _Turn:
-        """At most one screen of each card, all at once."""
+        """At most one screen of each GPU, all at once."""
         launches = int(seconds / LONGEST_LAUNCH_S) + 1
         steps = [screen.steps_in(seconds / launches) for screen in screens]
         work = [[screen.part(n)[0][0] for _ in range(launches)] for screen, n in zip(screens, steps, strict=True)]

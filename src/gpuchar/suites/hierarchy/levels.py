@@ -54,7 +54,7 @@ def find_levels(sizes: Sequence[float], latencies: Sequence[float]) -> list[Leve
 
 
 def name_levels(levels: Sequence[Level], last_cache_bytes: int | None, backend: str) -> list[str]:
-    """An NVIDIA card has no L3: two plateaus within its L2 are the half next to the SM and the half across the chip."""
+    """An NVIDIA GPU has no L3: two plateaus within its L2 are the half next to the SM and the half across the chip."""
     reaches_memory = bool(levels) and levels[-1].last_bytes >= 2 * (last_cache_bytes or 0)
     caches = len(levels) - reaches_memory
     names = ["L1", "near L2", "far L2"] if backend == "cuda" and caches == 3 else [f"L{i + 1}" for i in range(caches)]

@@ -1,4 +1,4 @@
-"""Does the card compute and store every bit rightly?"""
+"""Does the GPU compute and store every bit rightly?"""
 
 from typing import Annotated
 

@@ -41,7 +41,7 @@ def _unit_trial(screen: Screen, rounds: int, bench: Bench) -> Trial:
         if index == rounds:
             facts["sms"] = screen.require_every_place()
 
-    better: dict[str, Better] = {"rate": "neither"}  # it says how much was checked, and not how fast the card is
+    better: dict[str, Better] = {"rate": "neither"}  # it says how much was checked, and not how fast the GPU is
     return Trial(
         screen.name, run, verify, prepare, facts, until=lambda done: done >= rounds, paced_by="power", better=better
     )
@@ -70,7 +70,7 @@ def _pattern_trial(screen: memory.MemoryScreen, name: str, test: memory.Test, wa
             facts.update({key: now - before[key] for key, now in telemetry.read(counters).items() if key in before})
 
     limits = {"bandwidth": bench.device.peak_bandwidth}
-    better: dict[str, Better] = {"bandwidth": "neither"} if wait_s else {}  # a card that waits lowers its clocks
+    better: dict[str, Better] = {"bandwidth": "neither"} if wait_s else {}  # a GPU that waits lowers its clocks
     return Trial(
         name, run, verify, prepare, facts, limits, lambda done: done >= test.turns, paced_by="memory", better=better
     )

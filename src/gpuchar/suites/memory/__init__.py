@@ -1,4 +1,4 @@
-"""Is every region of the card's memory equally fast, alone and under load, for each width of access?"""
+"""Is every region of the GPU's memory equally fast, alone and under load, for each width of access?"""
 
 from itertools import product
 from pathlib import Path

@@ -38,7 +38,7 @@ FLAGS = (
     ("-p", "--prime", "prime", False, "stride of the scattered order (chosen for you)"),
 )
 O2_UNSET = {"blocks": "-1", "threads": "-1", "prime": "0"}
-TIMEOUT_S = 3600  # one block over a whole card, ten launches a sample, takes many minutes
+TIMEOUT_S = 3600  # one block over a whole GPU, ten launches a sample, takes many minutes
 
 
 def _parser() -> argparse.ArgumentParser:

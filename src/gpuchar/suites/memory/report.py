@@ -24,7 +24,7 @@ FINDINGS = ("slow_region", "untested_memory", "small_working_set")
 CHUNK_COLUMNS = ["test", "type", "chunk", "start_bytes", "size_bytes", "median", "ci_low", "ci_high", "limit"]
 SLOW_DEFICIT, SLOW_DEVIATIONS = 0.02, 6
 FEWEST_PEERS = 3
-LEAST_TESTED = 0.5  # of the card's memory
+LEAST_TESTED = 0.5  # of the GPU's memory
 CACHE_MULTIPLE = 4
 
 

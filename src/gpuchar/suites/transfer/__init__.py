@@ -1,4 +1,4 @@
-"""How fast do bytes cross the links, to the host and to other cards?"""
+"""How fast do bytes cross the links, to the host and to other GPUs?"""
 
 from pathlib import Path
 from typing import Annotated
@@ -58,9 +58,9 @@ def _require(cell: Cell, settings: Transfer, bench: Bench) -> None:
     if cell.test in BETWEEN_CARDS and not bench.others:
         raise Skip("needs a second GPU")
     if cell.type == "pinned_far" and bench.device.backend == "hip":
-        raise Skip("ROCm pins memory on the NUMA node nearest to the card, whichever CPU asks")
+        raise Skip("ROCm pins memory on the NUMA node nearest to the GPU, whichever CPU asks")
     if cell.type == "pinned_far" and not host.far_cpus(bench.device, bench.allowed_cpus):
-        raise Skip("no NUMA node is known to be far from the card")
+        raise Skip("no NUMA node is known to be far from the GPU")
 
 
 FOLDER = Path(__file__).parent

@@ -13,5 +13,5 @@ PEER = {"test": "peer", "mode": "engine", "metric": "bandwidth"}
 KEY_FIGURES = (
     _pinned("pinned copy to the device", "h2d"),
     _pinned("pinned copy to the host", "d2h"),
-    KeyFigure("copy to a peer", "links between cards", "slow_link", PEER, 0.15, 0.67, settings=("max_size",)),
+    KeyFigure("copy to a peer", "links between GPUs", "slow_link", PEER, 0.15, 0.67, settings=("max_size",)),
 )

@@ -1,4 +1,4 @@
-"""A variant is a size on the host link, and "to gpuN" between cards."""
+"""A variant is a size on the host link, and "to gpuN" between GPUs."""
 
 import os
 import statistics
@@ -20,7 +20,7 @@ from gpuchar.suites.transfer.link import link_limit, peer_limit
 from gpuchar.suites.transfer.routes import COPIES, End, Route
 from gpuchar.units import GIB, KIB, MIB, exact_size
 
-MEMORY_SHARE = 0.2  # of what is free on the host and on the card, for one buffer
+MEMORY_SHARE = 0.2  # of what is free on the host and on the GPU, for one buffer
 HOST_SAMPLE_BYTES, PEER_SAMPLE_BYTES, MOST_COPIES = 256 * MIB, GIB, 16
 LATENCY_BELOW_BYTES, LATENCY_COPIES = 64 * KIB, 50
 BETWEEN_CARDS_BYTES, RING_BYTES = 256 * MIB, 64 * MIB
@@ -140,7 +140,7 @@ def _peer(cell: Cell, settings: Transfer, bench: Bench) -> list[Trial]:
     reached: list[Gpu] = []
 
     def turn_to(peer: Gpu, is_direct: bool, prepare: Callable[[int], object], index: int) -> None:
-        """One peer at a time: without an NVSwitch, a card can have only eight."""
+        """One peer at a time: without an NVSwitch, a GPU can have only eight."""
         if reached and reached != [peer]:
             gpu.leave(last := reached.pop())
             last.leave(gpu)
@@ -182,7 +182,7 @@ def _peer(cell: Cell, settings: Transfer, bench: Bench) -> list[Trial]:
         return [replace(one, prepare=partial(turn_to, peer, is_direct, one.prepare), facts=facts) for one in found]
 
     if not (found := [trial for peer in bench.other_gpus for trial in trials_with(peer)]):
-        raise Skip("this card cannot address another card's memory")
+        raise Skip("this GPU cannot address another GPU's memory")
     return found
 
 
@@ -191,7 +191,7 @@ def _all_cards(cell: Cell, settings: Transfer, bench: Bench) -> list[Trial]:
     gpus = [bench.gpu, *bench.other_gpus]
     size_bytes = _largest(min(BETWEEN_CARDS_BYTES, settings.max_size), *gpus, host_buffers=len(gpus))
     limits = [link_limit(gpu.device, settings) or 0 for gpu in gpus]
-    copies = max(1, min(MOST_COPIES, PEER_SAMPLE_BYTES // size_bytes))  # the cards do not start at the same instant
+    copies = max(1, min(MOST_COPIES, PEER_SAMPLE_BYTES // size_bytes))  # the GPUs do not start at the same instant
 
     def route(direction: str, gpu: Gpu) -> Route:
         os.sched_setaffinity(0, bench.allowed_cpus)

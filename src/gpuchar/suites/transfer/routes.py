@@ -18,7 +18,7 @@ COPIES = Module(FOLDER / "transfer.cu", tuple(KERNELS.values()))
 
 @dataclass(frozen=True)
 class End:
-    """A buffer, which a card fills and checks."""
+    """A buffer, which a GPU fills and checks."""
 
     name: str
     words: Words
@@ -55,7 +55,7 @@ class Route:
             source.fill(size_bytes, self._pattern)
 
     def prepare(self, size_bytes: int) -> None:
-        """Only the end on a card is written, which is quick. A new pattern in the source makes the target's old bytes
+        """Only the end on a GPU is written, which is quick. A new pattern in the source makes the target's old bytes
         its poison."""
         if self.source.on_host:
             self.target.fill(size_bytes, self._pattern._replace(flip=ALL_BITS))
