@@ -263,6 +263,14 @@ def test_every_pattern_finds_a_stuck_cell(device):
             assert change in str(error)
 
 
+def test_block_moves_find_a_stuck_cell_whatever_their_random_data(emulated):
+    from planted_faults import faulty_memory, patterns_found
+
+    screen = faulty_memory(Bench(emulated, 1).gpu, 0.125)
+    faults = [(index, 0, 2, 1 << 9, stuck_at) for index in range(12) for stuck_at in (0, 1)]
+    assert [fault for fault in faults if not patterns_found(screen, fault, "block moves")] == []
+
+
 def test_many_wrong_bits_get_no_simple_cause(device):
     from gpuchar.gpu.screens.memory import RANDOM, MemoryScreen, Pattern
 

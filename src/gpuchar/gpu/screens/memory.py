@@ -130,19 +130,22 @@ class MemoryScreen:
         ]
 
     def block_move(self, key: int, is_upwards: bool) -> list[Pass]:
-        """From one half of the memory to the other."""
-        half, pattern = len(self.slabs) // 2, Pattern(RANDOM, key)
+        """From one half of the memory to the other. The inverse follows, so that each bit arrives as 0 and as 1."""
+        half, random = len(self.slabs) // 2, Pattern(RANDOM, key)
         sources, targets = (range(half), range(half, 2 * half))[:: 1 if is_upwards else -1]
         blocks = self.slab_bytes // QUAD_BYTES // THREADS
         moves = [
             launch(self._kernels["move_quads"], blocks, THREADS, *(np.uint64(self.slabs[slab]) for slab in pair))
             for pair in zip(targets, sources, strict=True)
         ]
-        return [
-            self._pass(WRITE, pattern, sources),
-            Pass(moves, self.size_bytes),
-            self._pass(CHECK, pattern, targets, targets[0] - sources[0]),
-        ]
+        passes = []
+        for pattern in (random, random.inverse):
+            passes += [
+                self._pass(WRITE, pattern, sources),
+                Pass(moves, self.size_bytes),
+                self._pass(CHECK, pattern, targets, targets[0] - sources[0]),
+            ]
+        return passes
 
     def modulo(self, key: int, turn: int) -> list[Pass]:
         pattern = Pattern(MODULO, key, turn=turn % MODULUS)
