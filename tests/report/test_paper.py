@@ -32,6 +32,9 @@ def exported(folder, form, *runs):
 
 
 def compiled(folder):
+    """With the class's own margins, which leave less room than the example's."""
+    example = folder / "example.tex"
+    example.write_text(re.sub(r".*geometry.*", "", example.read_text()))
     command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-no-shell-escape", "example.tex"]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
     assert done.returncode == 0 and "Float too large" not in done.stdout, done.stdout[-2000:]
@@ -50,6 +53,11 @@ def test_two_runs_stand_side_by_side_in_a_table_that_compiles(tmp_path, monkeypa
     assert rows == {label: [latex.escaped(first[label]), latex.escaped(second[label])] for label in first}
     assert text.count(r"\begin{table*}") == 2
     assert all(load(run).device.model in (folder / "method.tex").read_text() for run in RUNS)
+
+
+def test_the_method_counts_the_noisy_cells(tmp_path):
+    folder = exported(tmp_path, "latex", ROOT / "results" / "reference-h200")
+    assert "In 29 of them, some figure did not reach the precision." in (folder / "method.tex").read_text()
 
 
 @needs_tex

@@ -1,4 +1,4 @@
-"""Generates config/config.yaml, the schema and the reference page from the model: `make generated`."""
+"""Generates config/config.yaml, which is also the reference of all keys, and the schemas: `make generated`."""
 
 import json
 import textwrap
@@ -12,15 +12,10 @@ from gpuchar.machine import MachineFile
 from gpuchar.paths import WORKFLOW
 
 MODEL = config_model(None)
+SET_KEYS = ("run", "preset", "devices")
 CONFIG_HEADER = """\
 # Every key, with its default. Remove the # before a key to set it; a key that is set overrides the preset.
-# docs/config-keys.md has what each preset changes. Sizes: 512m, 1 GiB, 1GB (decimal), or a bare number of GiB.
-"""
-PAGE_HEADER = """\
-# Configuration keys
-
-Generated from the model by `make generated`. [Configuration](configuration.md) says how to set them.
-Where the preset `quick` or `full` has another value, it follows the default.
+# The other values of the presets quick and full follow the default. docs/configuration.md says how to write values.
 """
 
 
@@ -43,27 +38,15 @@ def _sections() -> Iterator[tuple[str, str, list[tuple[str, Any, str]]]]:
 
 def config_file() -> str:
     lines = [CONFIG_HEADER.rstrip()]
-    for name, summary, keys in _sections():
-        lines += ["", f"# {summary}", f"{name}:"] if name else [""]
-        for key, default, description in keys:
-            indent = "  ## " if name else "## "
-            lines += textwrap.wrap(description, 118, initial_indent=indent, subsequent_indent=indent)
-            lines.append(
-                f"{'  # ' if name else '' if key in ('run', 'preset', 'devices') else '# '}{key}: {_yaml(default)}"
-            )
-    return "\n".join(lines) + "\n"
-
-
-def reference_page() -> str:
-    lines = [PAGE_HEADER.rstrip()]
     presets = {preset: MODEL.model_validate(MODEL.preset_values(preset)).model_dump(mode="json") for preset in PRESETS}
     for name, summary, keys in _sections():
-        lines += ["", f"## `{name}`", "", summary] if name else ["", "## The run"]
-        lines += ["", "| key | default | meaning |", "|---|---|---|"]
+        lines += ["", f"# {summary}", f"{name}:"] if name else [""]
+        indent = "  " if name else ""
         for key, default, description in keys:
-            changes = [f"{p}: `{_yaml(v[name][key])}`" for p, v in presets.items() if name and v[name][key] != default]
-            defaults = "; ".join([f"`{_yaml(default)}`", *changes])
-            lines.append(f"| `{key}` | {defaults} | {description} |")
+            lines += textwrap.wrap(description, 118, initial_indent=f"{indent}## ", subsequent_indent=f"{indent}## ")
+            line = f"{key}: {_yaml(default)}" if key in SET_KEYS else f"{indent}# {key}: {_yaml(default)}"
+            changes = [f"{p}: {_yaml(v[name][key])}" for p, v in presets.items() if name and v[name][key] != default]
+            lines.append(f"{line}  # {'; '.join(changes)}" if changes else line)
     return "\n".join(lines) + "\n"
 
 
@@ -71,7 +54,6 @@ def generated_files() -> dict[str, str]:
     schema = MODEL.model_json_schema()
     return {
         "config/config.yaml": config_file(),
-        "docs/config-keys.md": reference_page(),
         "workflow/schemas/config.schema.json": json.dumps(schema, indent=1, ensure_ascii=False) + "\n",
         "workflow/schemas/machine.schema.json": json.dumps(MachineFile.model_json_schema(), indent=1) + "\n",
     }

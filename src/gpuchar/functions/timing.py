@@ -49,7 +49,9 @@ def workbench_for(functions: Sequence[Named]) -> AbstractContextManager[Workbenc
     try:
         from gpuchar.functions.workbench import opened
     except (ImportError, OSError) as error:
-        raise GpucharError(f"this needs a GPU and CuPy ({error}); `gpuchar doctor` says what to install") from None
+        raise GpucharError(
+            f"this needs a GPU and CuPy ({error}); on a machine with a GPU, `gpuchar doctor` says what to install"
+        ) from None
     return opened([array for each in functions for array in inputs_of(each.function)])
 
 

@@ -21,7 +21,7 @@ from gpuchar.report.paper.points import points_of
 from gpuchar.suite import theme
 
 COLUMN_IN = 3.33  # ACM's column, which is a little narrower than IEEE's
-PANELS_IN_A_ROW, MARGIN = 2, 0.04
+PANELS_IN_A_ROW, MARGIN, GAP_IN = 2, 0.04, 0.12
 TEXT_PT, POINTS_AN_INCH = 7, 72
 LAYOUT_DPI = 300  # at a low one, letters are rounded to whole pixels and long labels get too little room
 STYLE: dict[Any, Any] = {
@@ -82,7 +82,7 @@ def _side_by_side(panels: Mapping[str, Figure], with_names: bool) -> Figure:
                 artist.set_fontsize(TEXT_PT)
             elif artist.get_rasterized():
                 artist.set_rasterized(False)
-        panel.set(dpi=LAYOUT_DPI, size_inches=(COLUMN_IN, height_in))
+        panel.set(dpi=LAYOUT_DPI, size_inches=(COLUMN_IN - GAP_IN if columns > 1 else COLUMN_IN, height_in))
         panel.draw_without_rendering()
         panel.set(layout_engine="none", dpi=POINTS_AN_INCH)
         corner = np.array([place % columns * COLUMN_IN, (rows - 1 - place // columns) * height_in])

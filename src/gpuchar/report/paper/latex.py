@@ -12,7 +12,7 @@ from gpuchar.report.datasheet import Entry
 from gpuchar.report.headlines import headlines
 from gpuchar.units import show_number
 
-ROWS_A_TABLE = 60  # which fit a page
+ROWS_A_TABLE = 48  # which fit a page of the class article, with its wide margins
 SPECIAL = {
     **{sign: f"\\{sign}" for sign in "#$%&_{}"},
     **{sign: f"{{{sign}}}" for sign in "[]*`"},  # they have a meaning after \\, ? or !
@@ -68,10 +68,16 @@ def _instructions(gpus: Mapping[str, Run]) -> Rows:
     return rows
 
 
+def _noisy_cells(run: Run) -> int:
+    rows = run.measured
+    return len(rows[rows["flags"].str.contains("noisy")].drop_duplicates(["suite", "test", "mode", "type"]))
+
+
 def latex(gpus: Mapping[str, Run]) -> Iterator[tuple[str, str]]:
     """The files, by name. Each run has one device. A table without rows is left out."""
     tables = {"datasheet": _datasheet(gpus), "instructions": _instructions(gpus)}
     present = [name for name, rows in tables.items() if rows]
     context = {"gpus": gpus, "tables": tables, "parts": ["method", *present], "most_rows": ROWS_A_TABLE}
+    noisy = {gpu: _noisy_cells(run) for gpu, run in gpus.items()}
     for name in ("method", *present, "example"):
-        yield f"latex/{name}.tex", TEMPLATES.get_template(f"{name}.tex").render(context)
+        yield f"latex/{name}.tex", TEMPLATES.get_template(f"{name}.tex").render(context, noisy=noisy)
