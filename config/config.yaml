@@ -185,7 +185,7 @@ compute:
 # The figures of an architecture paper, in cycles: instructions, caches, TLBs, barriers, clusters and copies.
 chip:
   ## The tests to run.
-  # tests: [instructions, caches, tlb, sync, clusters, async_copy, rounding]
+  # tests: [instructions, caches, tlb, sync, clusters, async_copy, rounding]  # quick: [instructions, caches, rounding]
   ## The test rounding checks its model of each tensor type against at least this many sums.
   # sums: 65536  # full: 1048576
   ## Replaces sampling.precision in this suite, which has hundreds of figures.

@@ -46,7 +46,7 @@ SUITE = Suite(
     settings=Chip,
     cells=lambda settings: [(test, ALL, ALL) for test in settings.tests],
     axes=frozenset({"tests"}),
-    presets={"full": {"sums": MILLION}},
+    presets={"quick": {"tests": ("instructions", "caches", "rounding")}, "full": {"sums": MILLION}},
     require=_require,
     repeats=lambda cell: cell.test != "rounding",
 )
