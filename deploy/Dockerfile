@@ -17,7 +17,7 @@ RUN --mount=target=/opt/source \
     && cd /opt/source \
     && /opt/gpuchar/bin/pip install --quiet --no-cache-dir \
         -c requirements/common.txt -c requirements/${EXTRA}.txt ".[${EXTRA}]"
-COPY deploy/health-plugin.sh /opt/gpuchar/bin/
+COPY deploy/health-plugin.sh deploy/measure-node.sh /opt/gpuchar/bin/
 
 # `utility` brings NVML, which reads the GPUs' state.
 ENV PATH=/opt/gpuchar/bin:$PATH HOME=/tmp NVIDIA_DRIVER_CAPABILITIES=compute,utility

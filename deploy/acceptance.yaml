@@ -5,6 +5,7 @@ metadata:
   name: acceptance-the-node
   namespace: gpuchar
   labels: {app: acceptance}
+  annotations: {node: "the-node", gpus: "the-number"}
 spec:
   backoffLimit: 0
   activeDeadlineSeconds: 14400 # includes the wait for the node's GPUs
@@ -33,8 +34,14 @@ spec:
         - name: gpuchar
           image: gpuchar
           workingDir: /data
-          command: [gpuchar, run, --config, "run=acceptance-$(GPUCHAR_HOST)"]
+          command:
+            - sh
+            - -ec
+            - |
+              measure-node.sh "results/acceptance-$GPUCHAR_HOST" preset=standard
+              gpuchar check "results/acceptance-$GPUCHAR_HOST"
           env:
+            - {name: EXPECTED_GPUS, value: "the-number"}
             - name: GPUCHAR_HOST
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
           resources:

@@ -30,12 +30,37 @@ groups:
         annotations:
           summary: "The check {{ $labels.run }} last began {{ $value | humanizeDuration }} ago."
 
+      # roster.yaml writes this series, and the node's first result replaces it.
+      - alert: GpuCheckNeverRan
+        expr: time() - gpuchar_check_scheduled_timestamp_seconds > 36 * 3600
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.host }} has never been measured. Its GPUs may always be busy, or its pod cannot start."
+
       # A check's file or its exporter has gone. An exporter that only moved has another `instance`, and is not missed.
       - alert: GpuCheckMissing
         expr: |
           group by (host, run) (last_over_time(gpuchar_device_passed[1d])) unless on (host, run) gpuchar_device_passed
-          or absent(gpuchar_check_passed)
+          or absent(gpuchar_check_passed or gpuchar_check_scheduled_timestamp_seconds)
         for: 30m
         labels: {severity: warning}
         annotations:
           summary: 'Prometheus gets no result of gpuchar for {{ or $labels.host "any host" }}.'
+
+  # For detector.yaml. These series come from kube-state-metrics.
+  - name: gpuchar-detector
+    rules:
+      - alert: GpuProblem
+        expr: kube_node_status_condition{condition="GPUProblem", status="true"} == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.node }} has a sick GPU. `kubectl describe node {{ $labels.node }}` says why."
+
+      - alert: GpuProblemUnknown
+        expr: |
+          kube_node_status_condition{condition="GPUProblem", status="unknown"} == 1
+          or kube_daemonset_status_number_unavailable{namespace="gpuchar", daemonset="detector"} > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The detector cannot check the GPUs of {{ or $labels.node "a node, where its pod is not running" }}.'

@@ -13,7 +13,7 @@ metadata:
   name: results
   namespace: gpuchar
 spec:
-  # Set storageClassName, unless all nodes can mount a volume of the default class at once.
+  storageClassName: the-class
   accessModes: [ReadWriteMany]
   resources:
     requests: {storage: 100Gi}

@@ -1,10 +1,10 @@
-# Merges the acceptance runs into results/fleet, writes its report, and fails if the fleet does not pass.
+# Merges the acceptance runs into results/fleet, writes its report, and fails unless the fleet and every
+# acceptance Job have passed. A node that has left the cluster is taken out.
 apiVersion: batch/v1
 kind: Job
 metadata:
   name: merge
   namespace: gpuchar
-  labels: {app: acceptance}
 spec:
   backoffLimit: 0
   template:
@@ -27,8 +27,27 @@ spec:
             - sh
             - -ec
             - |
-              gpuchar merge results/acceptance-* --to results/fleet
-              gpuchar check results/fleet
+              set --
+              for node in $NODES; do
+                [ ! -d "results/acceptance-$node" ] || set -- "$@" "results/acceptance-$node"
+              done
+              for run in results/fleet/nodes/*; do
+                case " $NODES " in
+                  *" ${run##*/} "*) ;;
+                  *) [ ! -d "$run" ] || set -- "$@" --remove "${run##*/}" ;;
+                esac
+              done
+              # A cluster has no two nodes of one name, so other GPUs under a name are a repair or a loss.
+              gpuchar merge "$@" --to results/fleet --repair
+              gpuchar check results/fleet || status=$?
+              if [ "$UNPASSED_JOBS" ]; then # a pod that never started has left no run, or only an earlier one
+                echo "FAIL: these Jobs had failed or not ended when this merge was applied: $UNPASSED_JOBS"
+                exit 1
+              fi
+              exit "${status-0}"
+          env:
+            - {name: NODES, value: "the-cluster"}
+            - {name: UNPASSED_JOBS, value: "the-unpassed"}
           resources:
             requests: {cpu: 1, memory: 4Gi}
           securityContext:

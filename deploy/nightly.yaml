@@ -1,11 +1,12 @@
 # Measures one node every night, as soon as all of its GPUs are free. Earlier nights stay in the run's history/, which
-# shows drift. apply.sh makes one such CronJob for each chosen node.
+# shows drift. apply.sh makes one such CronJob for each chosen node, and then applies roster.yaml.
 apiVersion: batch/v1
 kind: CronJob
 metadata:
   name: nightly-the-node
   namespace: gpuchar
   labels: {app: nightly}
+  annotations: {node: "the-node", gpus: "the-number"}
 spec:
   schedule: "0 2 * * *"
   timeZone: Etc/UTC
@@ -44,11 +45,11 @@ spec:
                 - -ec
                 - |
                   run=nightly-$GPUCHAR_HOST
-                  # A failing verdict (exit code 1) must reach Prometheus too.
-                  gpuchar run --config "run=$run" preset=quick || [ $? = 1 ] || exit 2
+                  measure-node.sh "results/$run" preset=quick
                   gpuchar check "results/$run" --format prometheus --figures headline \
                     --run-label "$run" --output "metrics/$run.prom"
               env:
+                - {name: EXPECTED_GPUS, value: "the-number"}
                 - name: GPUCHAR_HOST
                   valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
               resources:

@@ -72,3 +72,37 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: Prometheus gets no result of gpuchar for any host.}
+
+  - name: the only node is always busy
+    interval: 5m
+    input_series:
+      - {series: 'gpuchar_check_scheduled_timestamp_seconds{run="nightly-a",host="a"}', values: 0+0x450}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 36h, exp_samples: []}
+      - expr: count by (alertname, host) (ALERTS{alertstate="firing"})
+        eval_time: 37h
+        exp_samples:
+          - {labels: '{alertname="GpuCheckNeverRan",host="a"}', value: 1}
+
+  - name: the detector finds a healthy node and a sick one, cannot check a third, and does not start on a fourth
+    interval: 5m
+    input_series:
+      - {series: 'gpuchar_check_passed{run="n"}', values: 1+0x12}
+      - {series: 'kube_node_status_condition{node="a",condition="Ready",status="true"}', values: 1+0x12}
+      - {series: 'kube_node_status_condition{node="a",condition="GPUProblem",status="true"}', values: 0+0x12}
+      - {series: 'kube_node_status_condition{node="a",condition="GPUProblem",status="false"}', values: 1+0x12}
+      - {series: 'kube_node_status_condition{node="a",condition="GPUProblem",status="unknown"}', values: 0+0x12}
+      - {series: 'kube_node_status_condition{node="b",condition="GPUProblem",status="true"}', values: 1+0x12}
+      - {series: 'kube_node_status_condition{node="c",condition="GPUProblem",status="unknown"}', values: 1+0x12}
+      - {series: 'kube_daemonset_status_number_unavailable{namespace="gpuchar",daemonset="detector"}', values: 1+0x12}
+    promql_expr_test:
+      - expr: count by (alertname, node, daemonset) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples:
+          - {labels: '{alertname="GpuProblem",node="b"}', value: 1}
+      - expr: count by (alertname, node, daemonset) (ALERTS{alertstate="firing"})
+        eval_time: 35m
+        exp_samples:
+          - {labels: '{alertname="GpuProblem",node="b"}', value: 1}
+          - {labels: '{alertname="GpuProblemUnknown",node="c"}', value: 1}
+          - {labels: '{alertname="GpuProblemUnknown",daemonset="detector"}', value: 1}

@@ -1,7 +1,6 @@
 """Runs a pod's command as a node would, on the emulator."""
 
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -18,17 +17,26 @@ def documents(name):
 
 
 def pod_of(workload):
+    if workload["kind"] == "Pod":
+        return workload["spec"]
     return workload["spec"].get("jobTemplate", workload)["spec"]["template"]["spec"]
 
 
-def run_pod(pod, node, volume, path=(), **scenario):
-    """`volume` stands for the claim, and `path` has folders that come before the installation's."""
+def variables_of(pod):
+    return {v["name"]: v.get("value", "") for v in pod["containers"][0].get("env", ()) if "valueFrom" not in v}
+
+
+def run_pod(pod, node, volume, path=(), filled_in=None, command=None, **scenario):
+    """`volume` stands for the claim, and `path` has folders that come before the installation's. `filled_in` has the
+    variables that apply.sh would set, and `command` is one for `kubectl exec`."""
     (container,) = pod["containers"]
     assert {"name": "results", "mountPath": container["workingDir"]} in container["volumeMounts"]
     fields = {"spec.nodeName": node}
-    given = {v["name"]: fields[v["valueFrom"]["fieldRef"]["fieldPath"]] for v in container.get("env", ())}
-    command = [re.sub(r"\$\((\w+)\)", lambda match: given[match[1]], word) for word in container["command"]]
-    folders = os.pathsep.join(map(str, [*path, Path(sys.executable).parent, os.environ["PATH"]]))
+    of_fields = [v for v in container.get("env", ()) if "valueFrom" in v]
+    given = {v["name"]: fields[v["valueFrom"]["fieldRef"]["fieldPath"]] for v in of_fields}
+    assert not filled_in or filled_in.keys() == variables_of(pod).keys()
+    given |= filled_in or variables_of(pod)
+    folders = os.pathsep.join(map(str, [*path, DEPLOY, Path(sys.executable).parent, os.environ["PATH"]]))
     variables = os.environ | emulator.environment(**scenario) | given | {"PATH": folders}
     output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    return subprocess.run(command, cwd=volume, env=variables, timeout=900, **output)
+    return subprocess.run(command or container["command"], cwd=volume, env=variables, timeout=900, **output)

@@ -9,10 +9,12 @@ from urllib.parse import urlencode
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
+import yaml
 from dated_runs import WRONG, dated_run, uuid_of
+from guides import GUIDES, blocks
 from health_on_emulator import health
 from helpers import in_this_process, wait_until
-from pods import DEPLOY, documents, pod_of
+from pods import DEPLOY, documents, pod_of, run_pod
 from prometheus_text import samples
 from servers import LOOPBACK, free_port, require, serving
 
@@ -45,6 +47,8 @@ def test_a_scrape_brings_every_series_and_raises_the_alerts(tmp_path, capsys):
         options = "--format=prometheus", "--run-label", label, "--output", metrics / f"{label}.prom"
         in_this_process(capsys, "check", run, *options)
     assert health("--format=prometheus", "--output", metrics / "health.prom")[0] == 0
+    roster = pod_of(documents("roster.yaml")["Job"])
+    assert run_pod(roster, "login", tmp_path, filled_in={"NODES": "c d"}).returncode == 0
     texts = [path.read_text() for path in metrics.iterdir()]
     for text in texts:
         promtool("check", "metrics", given=text)
@@ -52,12 +56,14 @@ def test_a_scrape_brings_every_series_and_raises_the_alerts(tmp_path, capsys):
     exporter, port = free_port(), free_port()
     arguments = pod_of(documents("metrics.yaml")["Deployment"])["containers"][0]["args"]
     arguments = [word.replace("=/data/", f"={tmp_path}/") for word in arguments]
-    config = {
-        "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
-        "rule_files": [str(DEPLOY / "alerts.yaml")],
-        "scrape_configs": [{"job_name": "gpuchar", "static_configs": [{"targets": [f"{LOOPBACK}:{exporter}"]}]}],
-    }
+    (config,) = (text for _, language, text in blocks(GUIDES / "kubernetes.md") if language == "yaml")
+    service = documents("metrics.yaml")["Service"]
+    target = "{name}.{namespace}:{port}".format(**service["spec"]["ports"][0] | service["metadata"])
+    config = yaml.safe_load(config.replace(target, f"{LOOPBACK}:{exporter}"))
+    assert config["scrape_configs"][0]["static_configs"] == [{"targets": [f"{LOOPBACK}:{exporter}"]}]
+    config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
     (tmp_path / "config.yaml").write_text(json.dumps(config))
+    (tmp_path / "alerts.yaml").symlink_to(DEPLOY / "alerts.yaml")
     files = "--config.file=config.yaml", "--storage.tsdb.path=series"
     with (
         serving(

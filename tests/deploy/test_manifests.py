@@ -9,7 +9,7 @@ from functools import partial
 import pytest
 from guides import GUIDES, blocks
 from helpers import ROOT, wait_until
-from pods import pod_of
+from pods import pod_of, variables_of
 from servers import LOOPBACK, free_port, require, serving
 
 pytestmark = pytest.mark.slow
@@ -32,7 +32,16 @@ def listed(cluster, kinds):
     return json.loads(succeed(cluster, f"kubectl get {kinds} --namespace gpuchar --output json"))["items"]
 
 
-def node(name, gpus, **labels):
+def named(cluster, kinds):
+    return {item["metadata"]["name"]: item for item in listed(cluster, kinds)}
+
+
+def create(cluster, *items):
+    succeed(cluster, "kubectl create -f -", {"apiVersion": "v1", "kind": "List", "items": items})
+
+
+def node(name, gpus, model="", **labels):
+    labels |= {"kubernetes.io/hostname": name[-20:].strip("-"), "nvidia.com/gpu.product": model or f"model-{gpus}"}
     status = {"capacity": {"nvidia.com/gpu": gpus}} if gpus else {}
     return {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}, "status": status}
 
@@ -70,40 +79,42 @@ def kubernetes(tmp_path_factory):
         wait_until(lambda: cluster("sleep 0.5; kubectl get --raw /readyz").returncode == 0)
         present = {"nvidia.com/gpu.present": "true"}
         items = [node(name, gpus, **present) for name, gpus in GPUS.items()]
-        items += [node("login", None, rack="1"), node("gpu03", "8", rack="1")]
+        items += [node("login", None), node("gpu03", "8", rack="1", **{"gpuchar/gpus": "eight"})]
         items += [{"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "nvidia"}}]
         items[-1]["handler"] = "nvidia"
-        succeed(cluster, "kubectl create -f -", {"apiVersion": "v1", "kind": "List", "items": items})
+        create(cluster, *items)
+        # An account is a controller's work, and no pod is admitted without one.
+        succeed(cluster, "kubectl create namespace gpuchar --save-config; kubectl create sa default -n gpuchar")
         guide = [text for comment, _, text in blocks(GUIDES / "kubernetes.md") if comment.endswith("needs a cluster")]
         succeed(cluster, "".join(guide))
-        succeed(cluster, "kubectl create serviceaccount default --namespace gpuchar")  # a controller's work
         yield cluster
 
 
 @pytest.mark.parametrize("kind", ["jobs", "cronjobs"])
 def test_each_chosen_node_has_one_pod_with_all_of_its_gpus(kubernetes, kind):
     asked = []
-    for pod in (pod_of(item) for item in listed(kubernetes, kind) if item["metadata"]["name"] != "merge"):
+    for pod in (pod_of(item) for item in listed(kubernetes, kind) if "app" in item["metadata"].get("labels", ())):
         (term,) = pod["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"]
         asked += [(*term["matchFields"][0]["values"], pod["containers"][0]["resources"]["limits"]["nvidia.com/gpu"])]
+        assert variables_of(pod) == {"EXPECTED_GPUS": asked[-1][1]}
     assert sorted(asked) == sorted(GPUS.items())
 
 
 def test_every_pod_is_admitted_as_restricted_and_a_privileged_one_is_not(kubernetes):
-    workloads = listed(kubernetes, "jobs,cronjobs,deployments,daemonsets")
-    assert len(workloads) == 2 * len(GPUS) + 3
+    workloads = listed(kubernetes, "jobs,cronjobs,deployments,daemonsets,pods")
+    assert len(workloads) == 2 * len(GPUS) + 5
     pods = [
-        {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": item["metadata"]["name"]}, "spec": pod_of(item)}
+        {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": f"{item['metadata']['name']}-0"}, "spec": pod_of(item)}
         for item in workloads
     ]
-    create = "kubectl create --namespace gpuchar --dry-run=server -f -"
-    succeed(kubernetes, create, {"apiVersion": "v1", "kind": "List", "items": pods})
+    admit = "kubectl create --namespace gpuchar --dry-run=server -f -"
+    succeed(kubernetes, admit, {"apiVersion": "v1", "kind": "List", "items": pods})
     with_token = [pod["metadata"]["name"] for pod in pods if pod["spec"].get("automountServiceAccountToken", True)]
-    assert with_token == ["detector"]
+    assert with_token == ["detector-0"]
     images = {c["image"] for pod in pods for c in (*pod["spec"]["containers"], *pod["spec"].get("initContainers", ()))}
     assert not images & {"gpuchar", "node-problem-detector"}
     pods[0]["spec"]["hostNetwork"] = True
-    assert "violates PodSecurity" in kubernetes(create, pods[0]).stderr
+    assert "violates PodSecurity" in kubernetes(admit, pods[0]).stderr
 
 
 def test_the_detector_can_set_a_condition_and_no_more(kubernetes):
@@ -122,15 +133,82 @@ def test_the_detector_can_set_a_condition_and_no_more(kubernetes):
 @pytest.mark.parametrize(
     "command",
     [
-        "IMAGE=x deploy/apply.sh deploy/nightly.yaml rack=1",  # one of its nodes has no GPU
+        "IMAGE=x deploy/apply.sh deploy/nightly.yaml rack=1",  # its node's label is not a number
         "IMAGE=x deploy/apply.sh deploy/nightly.yaml rack=2",
         "IMAGE=x deploy/apply.sh deploy/nightly.yaml",
         "IMAGE=x deploy/apply.sh deploy/detector.yaml",
         "IMAGE=x deploy/apply.sh deploy/merge.yaml rack=1",
         "IMAGE= deploy/apply.sh deploy/nightly.yaml nvidia.com/gpu.present",
+        "deploy/apply.sh deploy/base.yaml",
         "deploy/apply.sh",
     ],
 )
 def test_bad_input_applies_nothing(kubernetes, command):
     result = kubernetes(command)
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
+
+
+def test_the_volume_has_the_chosen_class(kubernetes):
+    assert [claim["spec"]["storageClassName"] for claim in listed(kubernetes, "pvc")] == ["nfs"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "name"),
+    [
+        ("acceptance.yaml kubernetes.io/hostname=gpu01", "acceptance-gpu01"),
+        ("merge.yaml", "merge"),
+        ("shell.yaml", "shell"),
+    ],
+)
+def test_applying_again_starts_again_with_the_same_image_or_a_new_one(kubernetes, arguments, name):
+    uids = {named(kubernetes, "jobs,pods")[name]["metadata"]["uid"]}
+    for image in ("example.org/gpuchar:1", "example.org/gpuchar:2"):
+        succeed(kubernetes, f"IMAGE={image} deploy/apply.sh deploy/{arguments}")
+        item = named(kubernetes, "jobs,pods")[name]
+        assert pod_of(item)["containers"][0]["image"] == image
+        uids.add(item["metadata"]["uid"])
+    assert len(uids) == 3
+
+
+def list_in(cluster, job, variable):
+    return set(variables_of(pod_of(named(cluster, "jobs")[job]))[variable].split())
+
+
+def test_nodes_with_too_few_gpus_are_held_to_their_kind_and_leave_nothing_behind_when_removed(kubernetes):
+    before = named(kubernetes, "jobs,cronjobs").keys()
+    new = {  # its GPUs, its labels, and then what its pod asks for and is held to
+        "lost": ("7", {}, ("7", "8")),
+        "dead": (None, {}, ("8", "8")),
+        "stated": ("4", {"gpuchar/gpus": "4"}, ("4", "4")),
+        "small": ("2", {"node.kubernetes.io/instance-type": "small"}, ("2", "2")),
+    }
+    nodes = [node(name, gpus, "model-8", rack="3", **labels) for name, (gpus, labels, _) in new.items()]
+    create(kubernetes, *nodes, node("left-out", None, rack="3"))
+    for app in ("acceptance", "nightly"):
+        result = kubernetes(f"IMAGE=x deploy/apply.sh deploy/{app}.yaml rack=3,kubernetes.io/hostname!=left-out")
+        assert (result.returncode, [line.split()[1] for line in result.stderr.splitlines()]) == (0, ["dead", "lost"])
+        work = named(kubernetes, "jobs,cronjobs")
+        for name, (_, _, numbers) in new.items():
+            pod = pod_of(work[f"{app}-{name}"])
+            asked = pod["containers"][0]["resources"]["limits"]["nvidia.com/gpu"]
+            assert (asked, variables_of(pod)["EXPECTED_GPUS"]) == numbers
+    assert list_in(kubernetes, "roster", "NODES") == {*GPUS, *new}
+
+    fewer = """--subresource status --type merge --patch '{"status": {"capacity": {"nvidia.com/gpu": "1"}}}'"""
+    succeed(kubernetes, f"kubectl patch node small {fewer}")  # the only one of its kind
+    result = kubernetes("IMAGE=x deploy/apply.sh deploy/nightly.yaml kubernetes.io/hostname=small")
+    assert (result.returncode, result.stderr.split()[1]) == (0, "small")
+    assert variables_of(pod_of(named(kubernetes, "cronjobs")["nightly-small"])) == {"EXPECTED_GPUS": "2"}
+
+    passed = """--subresource status --type merge --patch '{"status": {"succeeded": 1}}'"""
+    succeed(kubernetes, f"kubectl patch job acceptance-stated acceptance-small --namespace gpuchar {passed}")
+    succeed(kubernetes, "kubectl delete node lost; IMAGE=x deploy/apply.sh deploy/merge.yaml")
+    earlier = {name for name in before if name.startswith("acceptance-")}
+    assert list_in(kubernetes, "merge", "UNPASSED_JOBS") == {*earlier, "acceptance-dead"}
+
+    succeed(kubernetes, "kubectl delete nodes --selector rack=3")
+    succeed(kubernetes, "IMAGE=x deploy/apply.sh deploy/nightly.yaml kubernetes.io/hostname=gpu01")
+    assert named(kubernetes, "jobs,cronjobs").keys() == before
+    assert list_in(kubernetes, "roster", "NODES") == {*GPUS}
+    succeed(kubernetes, "IMAGE=x deploy/apply.sh deploy/merge.yaml")
+    assert list_in(kubernetes, "merge", "NODES") == {*GPUS, "login", "gpu03"}
