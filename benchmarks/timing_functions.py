@@ -221,7 +221,7 @@ def graphed(step: Callable[[], Any]) -> Callable[[], Any]:
 
 
 def flips() -> Outcome:
-    step, chance, found = graphed(runpy.run_path(str(TRANSFORMER))["training_step"](256, 2)), random.Random(1), 0
+    step, chance, found = graphed(runpy.run_path(str(TRANSFORMER))["make_step"](256, 2)), random.Random(1), 0
     for _ in range(TRIALS):
         repeats, bad = iter(range(1, 1001)), chance.randint(1, 1000)
 
@@ -238,7 +238,7 @@ def flips() -> Outcome:
 
 
 def clean() -> Outcome:
-    result = gpuchar.replay(runpy.run_path(str(TRANSFORMER))["training_step"](1024, 4), repeats=10_000)
+    result = gpuchar.replay(runpy.run_path(str(TRANSFORMER))["make_step"](1024, 4), repeats=10_000)
     yield result.passed, repr(result)
 
 

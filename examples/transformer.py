@@ -13,7 +13,7 @@ from gpuchar.suite import replay_suite
 HEAD_WIDTH, SEQUENCE_LENGTH = 64, 512
 
 
-def training_step(width: int = 2048, batch: int = 16) -> Callable[[], dict[str, object]]:
+def make_step(width: int = 2048, batch: int = 16) -> Callable[[], dict[str, object]]:
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS needs it to repeat its bits
     import torch
 
@@ -42,8 +42,8 @@ def training_step(width: int = 2048, batch: int = 16) -> Callable[[], dict[str, 
     return step
 
 
-SUITE = replay_suite("transformer", training_step, seconds=30, width=2048, batch=16)
+SUITE = replay_suite("transformer", make_step, seconds=30, width=2048, batch=16)
 
 if __name__ == "__main__":
-    print(result := gpuchar.replay(training_step(), seconds=10))  # noqa: T201
+    print(result := gpuchar.replay(make_step(), seconds=10))  # noqa: T201
     raise SystemExit(0 if result.passed else 1)
