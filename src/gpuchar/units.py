@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 KIB, MIB, GIB, TIB = 2**10, 2**20, 2**30, 2**40
 MAX_SIZE_BYTES = 16 * TIB
+MOST_DECIMALS = 9
 
 _SIZE = re.compile(r"(\d+\.?\d*(?:e[+-]?\d{1,2})?|\.\d+)\s*([a-z]*)")
 _SIZE_UNITS = {"": GIB, "b": 1} | {
@@ -115,6 +116,32 @@ def show(value: float | None, unit: str) -> str:
         return show_size(value)
     name, scale = display_unit(unit, value)
     return f"{show_number(value / scale)} {name}".strip()
+
+
+def _decimals_apart(value: float, bound: float, fewest: int = 1) -> int:
+    differing = (n for n in range(fewest, MOST_DECIMALS + 1) if round(value, n) != round(bound, n))
+    return next(differing, fewest)
+
+
+def apart(value: float, bound: float, unit: str) -> tuple[str, str]:
+    """A value and its bound, with enough digits to tell them apart."""
+    texts = show(value, unit), show(bound, unit)
+    if texts[0] != texts[1] or not abs(value - bound) > 0:
+        return texts
+    name, scale = display_unit(unit, value)
+    decimals = _decimals_apart(value / scale, bound / scale, len(show_number(value / scale).partition(".")[2]) + 1)
+    return f"{value / scale:,.{decimals}f} {name}".strip(), f"{bound / scale:,.{decimals}f} {name}".strip()
+
+
+def show_share(share: float, bound: float = math.nan) -> str:
+    """In percent, with enough decimals to tell it from its bound."""
+    return f"{share:,.{_decimals_apart(100 * share, 100 * bound)}%}"
+
+
+def show_exactly(value: float, unit: str) -> str:
+    """A number that a person wrote, with all its digits up to six."""
+    name, scale = display_unit(unit, value)
+    return f"{float(f'{value / scale:.6g}'):,.12g} {name}".strip()
 
 
 def show_range(low: float, high: float, unit: str) -> str:

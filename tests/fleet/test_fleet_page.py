@@ -6,7 +6,7 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from dated_runs import dated_run
+from dated_runs import WRONG, dated_run
 from helpers import ROOT, check_page, in_this_process
 from stored_runs import READ
 
@@ -183,3 +183,18 @@ def test_a_column_shows_the_figure_that_failed_and_a_host_links_to_its_history(c
     page.goto(f"{next(site.glob('runs/*/index.html')).as_uri()}#host=a")
     page.locator("#host").get_by_role("link", name="gpu1").click()
     assert "/gpu-history/" in page.url and "Worse in its last run" in page.inner_text("tr:target")
+    page.goto(f"{next(site.glob('runs/*/index.html')).as_uri()}#host=b")
+    page.locator("#host").get_by_role("link", name="gpu1").click()
+    assert page.locator("tr:target td").all_inner_texts()[:3] == ["b gpu1", "Measured only once", "1"]
+
+
+def test_a_failed_cell_and_a_waived_finding_show_in_the_table(chromium, tmp_path, capsys):
+    waiver = {"health": {"waive": ["slow_card"]}}
+    speeds = {"a": {"p": 1, "q": 1, "r": WRONG}, "b": {"x": 1, "y": 0.9, "z": 1}}
+    runs = [dated_run(tmp_path, host, 1, cards, config=waiver) for host, cards in speeds.items()]
+    in_this_process(capsys, "merge", *runs, "--to", tmp_path / "fleet")
+    page = check_page(chromium, tmp_path / "fleet/report/index.html", 1280)
+    assert listed(page, "a gpu2")[0][-1] == "▼ wrong data"
+    assert listed(page, "b gpu1")[0][2] == "pass"
+    assert page.locator("#host .finding").evaluate_all("all => all.map(box => box.className)") == ["finding waived"]
+    assert page.locator("#host td.warning").first.inner_text() == "▼ 2,700"

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 
 import pytest
 from dated_runs import WRONG, dated_run
@@ -11,15 +12,16 @@ from stored_runs import CARD, READ, record_of, store_run
 
 from gpuchar import load
 from gpuchar.findings import KINDS
-from gpuchar.judge.speed.findings import apart
-from gpuchar.report import fleet, overview, suite_page
-from gpuchar.report.card_history import cards_in, sentence
+from gpuchar.fleet.gathering import tell_nodes
+from gpuchar.report import acceptance, fleet, overview, suite_page
+from gpuchar.report.card_history import cards_in, on_page, sentence
 from gpuchar.report.datasheet import entries
 from gpuchar.report.last_lines import last_lines
 from gpuchar.report.publish.aliases import alias
 from gpuchar.store.cells import Record, Sample
 from gpuchar.suites.hierarchy import plots as hierarchy_plots
 from gpuchar.suites.integrity import report as integrity
+from gpuchar.units import apart, show_share
 
 CON, WRITE, LAUNCH = "memory/read/con/int4", "memory/write/seq/int4", "launch/batch/host/all"
 
@@ -72,6 +74,31 @@ def test_a_failed_test_keeps_its_tile_and_its_section(tmp_path, blocks_of):
     assert re.search(r'tile error">\s*<a href="memory.html">Memory read</a>\s*<strong>Failed', first_screen(run))
     assert "Memory read" in "".join(overview.datasheet(run))
     assert any(marks.get("is_gap") and f"Failed ({READ})" in block for block, marks in blocks_of(tmp_path, "memory"))
+
+
+def test_a_test_that_failed_in_one_mode_is_not_green_in_another(tmp_path):
+    run = store_run(tmp_path, {READ: rate(3.2e12), CON: crashed(), WRITE: rate(3e12)})
+    assert shown(run) == {
+        "Memory read": ("error", "Failed", "did not finish"),
+        "Memory write": ("pass", "3,000 GB/s", ""),
+    }
+    assert entries(run)[0].line.cell == CON
+
+
+def test_a_gpu_that_needs_a_waiver_is_not_called_healthy(tmp_path):
+    run = store_run(tmp_path, {READ: rate(3.2e12), WRITE: crashed()}, health={"waive": ["failed_cell"]})
+    assert re.search("<strong>(.*?)</strong>", first_screen(run))[1] == "Passes"
+
+
+def test_a_node_shows_the_figure_that_is_slow_only_beside_its_fleet(tmp_path, capsys):
+    runs = [dated_run(tmp_path, host, 1, {host: 0.9 if host == "a" else 1}) for host in "abcd"]
+    assert shown(load(runs[0]))["Memory read"][0] == "pass"
+    tell_nodes(whole := merged(capsys, tmp_path, *runs))
+    node = load(whole.folder.node("a").path)
+    assert shown(node) == {"Memory read": ("error", "2,700 GB/s", "too slow")}
+    assert "<td>too slow</td>" in "".join(overview.datasheet(node))
+    copy = shutil.copytree(node.path, tmp_path / "copy")
+    assert shown(load(copy)) == shown(node)
 
 
 def test_a_failed_test_of_one_gpu_stands_in_the_others_column(tmp_path):
@@ -149,6 +176,13 @@ def test_a_gpu_that_got_worse_in_its_last_run_comes_first(tmp_path, speeds, fall
     assert ("No drift" in sentence(cards)) == (not fall)
 
 
+def test_a_gpu_that_stays_faulty_has_no_green_history(tmp_path):
+    [page] = on_page(cards_in(load(dated_run(tmp_path, "a", day, {"x": 1, "y": WRONG})) for day in (1, 2)))
+    assert "finding pass" not in page
+    assert re.findall(r'<td class="warning">.*?(\w+_\w+)', page) == ["wrong_data"]
+    assert re.findall(r'x="-6".*?>(.*?)<', page) == ["3,150", "2,850"]  # with a unit, an axis label is cut off
+
+
 def test_a_fleet_lists_as_many_slow_gpus_as_it_counts(tmp_path, capsys):
     alone = dated_run(tmp_path, "a", 1, {"x": 0.5}, model="Another model")
     run = merged(capsys, tmp_path, alone, dated_run(tmp_path, "b", 1, {"p": 1, "q": 1, "r": 1, "s": 0.9}))
@@ -168,10 +202,33 @@ def test_a_figure_and_its_bound_never_read_alike(tmp_path):
     assert re.findall(r"([\d,.]+) GB/s", found.message)[:2] == [f"{value / 1e9:,.1f}" for value in (bound - 2e8, bound)]
 
 
+@pytest.mark.parametrize(
+    ("bound", "value", "figure", "margin"),
+    [
+        ("min: 3100 GB/s", 3099.96e9, "3,099.96 GB/s", "−0.001%"),
+        ("max: 3100 GB/s", 3100.3e9, "3,100.3 GB/s", "−0.01%"),
+        ("min: 1000 GB/s, max: 3100 GB/s", 3100.3e9, "3,100.3 GB/s", "−0.01%"),
+        ("min_share: 90%", 3014e9, "3,014 GB/s (89.97% of the limit)", "−0.03%"),
+    ],
+)
+def test_a_figure_and_its_threshold_never_read_alike(tmp_path, bound, value, figure, margin):
+    run = store_run(tmp_path, {READ: rate(value)})
+    run.folder.thresholds.write_text(f"thresholds:\n- {{suite: memory, {bound}}}\n")
+    [found] = (f for f in run.finding_list if f.code == "threshold")
+    [sheet] = acceptance.sheet(run)
+    assert f" is {figure.replace(' of the limit', '')}" in found.message
+    assert f"<td>{figure}<small>" in sheet and f">{margin}<" in sheet
+
+
+def test_a_share_has_more_decimals_only_near_its_bound():
+    assert [show_share(share, 0.9) for share in (0.8, 0.89996, 0.9)] == ["80.0%", "89.996%", "90.0%"]
+
+
 def test_the_terminal_has_no_command_that_names_an_alias(tmp_path, capsys):
     host = alias(b"sixteen letters!", "host", "a")
     lines = last_lines(merged(capsys, tmp_path, dated_run(tmp_path, host, 1, {"x": WRONG})))
     assert f"Bad nodes: {host}" in lines and host not in lines.partition(f"Bad nodes: {host}")[2]
+    assert "--to evidence.zip" not in lines
 
 
 @pytest.mark.parametrize(("slowest", "scale"), [(0.997, (-10, 10)), (0.7, (-30, 10))])

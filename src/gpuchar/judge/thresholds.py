@@ -1,10 +1,12 @@
 """A site's thresholds against a run's figures. The findings and the acceptance sheet come from the same rows."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -17,7 +19,7 @@ from gpuchar.judge.policy import Policy as Policy
 from gpuchar.judge.policy import Threshold, folded, parse_policy
 from gpuchar.store.upgrade import chosen_as_then
 from gpuchar.suite.results import where
-from gpuchar.units import count, first_few, show
+from gpuchar.units import apart, count, first_few, show_share
 
 SELECTORS = ("suite", "test", "mode", "type", "variant", "metric")
 KIND = [*SELECTORS, "unit", "axes", "has_limit", "model", "better"]
@@ -25,7 +27,7 @@ KIND = [*SELECTORS, "unit", "axes", "has_limit", "model", "better"]
 POINT = listed(CELL_COLUMNS[2:])
 NAMED_MISSES = 3
 CLAUSE = [
-    *("host", "device", "number", *metrics.METRIC_COLUMNS, "median", "share", "margin"),
+    *("host", "device", "number", *metrics.METRIC_COLUMNS, "median", "share", "bound", "margin"),
     *("figures", "missed", "cells", "why", "passed"),
 ]
 # A cell that loads all GPUs is stored as the first one's, and counts for each. A cell that is planned once for a host
@@ -49,12 +51,13 @@ WITH measured AS NOT MATERIALIZED (
 WORST = f"""{FIGURES}, margins AS (
     SELECT *, min_share * "limit" AS floor,
         least((median - low) / low, (median - floor) / floor, (high - median) / high) AS nearest,
-        coalesce(nullif(nearest, 'NaN'), 0) AS margin
+        coalesce(nullif(nearest, 'NaN'), 0) AS margin,
+        CASE nearest WHEN (median - low) / low THEN low WHEN (median - floor) / floor THEN floor ELSE high END AS bound
     FROM figures JOIN alike USING (card) JOIN chosen USING (example, kind)
 ), clauses AS (
     SELECT card, number, count(*) AS figures, count(*) FILTER (margin < 0) AS missed,
         list(concat_ws('/', {POINT}) ORDER BY margin, row) FILTER (margin < 0) AS cells,
-        min(struct_pack(margin, is_borrowed, row, kind, median, share), {NAMED_MISSES}) AS worst
+        min(struct_pack(margin, is_borrowed, row, kind, median, share, bound), {NAMED_MISSES}) AS worst
     FROM margins GROUP BY card, number)
 SELECT card, number, figures, missed, cells, unnest(worst, recursive := true), generate_subscripts(worst, 1) AS place
 FROM clauses ORDER BY card, number, place"""
@@ -127,12 +130,19 @@ def _choices(run: Run, policy: Policy, examples: list[int], kinds: pd.DataFrame)
     )
 
 
+def figure_and_share(row: Any) -> tuple[str, str]:
+    """Of a clause: its worst figure, and that one's share of the limit. Neither reads like the bound."""
+    share_at_bound = row.share * row.bound / (row.median or math.nan)
+    return apart(row.median, row.bound, row.unit)[0], show_share(row.share, share_at_bound)
+
+
 def _misses(worst: pd.DataFrame) -> dict[tuple[int, int], str]:
     """By GPU and threshold, the worst of the figures that miss it."""
     named = defaultdict(list)
     for row in worst[worst["margin"] < 0].itertuples():
-        share = f" ({row.share:.1%})" if row.share > 0 else ""
-        named[row.card, row.number].append(f"{metrics.metric_name(row)} is {show(row.median, row.unit)}{share}")
+        figure, share = figure_and_share(row)
+        share = f" ({share})" if row.share > 0 else ""
+        named[row.card, row.number].append(f"{metrics.metric_name(row)} is {figure}{share}")
     return {clause: ", ".join(texts) for clause, texts in named.items()}
 
 
@@ -148,7 +158,7 @@ def apply_thresholds(run: Run, policy: Policy) -> tuple[pd.DataFrame, pd.DataFra
     """The clauses, and the cells whose speed a threshold bounds.
 
     There is a clause's row for each threshold (`number`, from 1) and each GPU that it is for. It has the worst of the
-    chosen `figures`, and that figure's `margin`: how far it is from its nearest bound, as a share of that bound. It
+    chosen `figures`, and that figure's `margin`: how far it is from its nearest `bound`, as a share of that bound. It
     also says how many `missed` and in which `cells`, whether the GPU `passed`, and if not, `why`.
     """
     if not (policy.thresholds and run.devices):

@@ -15,10 +15,10 @@ from gpuchar.judge.check import nothing_judged
 from gpuchar.judge.judgement import Verdict
 from gpuchar.judge.policy import Threshold
 from gpuchar.judge.runs import JudgedRun
-from gpuchar.judge.thresholds import SELECTORS
+from gpuchar.judge.thresholds import SELECTORS, figure_and_share
 from gpuchar.report.pages import TEMPLATES, models_in_words
 from gpuchar.store.manifest import Device
-from gpuchar.units import count, first_few, show
+from gpuchar.units import count, first_few, show_share
 
 ALL_CARDS, FAILING_CARDS = 64, 1000
 """Up to so many GPUs each has a row. A larger fleet has rows for the GPUs that fail."""
@@ -45,7 +45,7 @@ class Row(NamedTuple):
 
 
 def _margin(row: Any) -> str:
-    return f"{row.margin:+,.1%}".replace("-", "−") if row.figures else "no figure"
+    return ("−" if row.margin < 0 else "+") + show_share(abs(row.margin), 0) if row.figures else "no figure"
 
 
 def _threshold(number: int, threshold: Threshold, rows: pd.DataFrame) -> Clause:
@@ -54,12 +54,13 @@ def _threshold(number: int, threshold: Threshold, rows: pd.DataFrame) -> Clause:
     if rows.empty:
         return Clause(f"T{number}", text, "no GPU is of this model", None, bound=str(threshold))
     worst = next(rows.sort_values("margin", kind="stable").itertuples())
-    share = f" ({worst.share:.1%} of the limit)" * (threshold.min_share is not None)
+    figure, share = figure_and_share(worst)
+    figure += f" ({share} of the limit)" if threshold.min_share is not None else ""
     failing = rows[~rows["passed"]]
     return Clause(
         f"T{number}",
         text,
-        show(worst.median, worst.unit) + share if worst.figures else f"no figure: {worst.why}",
+        figure if worst.figures else f"no figure: {worst.why}",
         failing.empty,
         frozenset(zip(failing["host"], failing["device"], strict=True)),
         bound=str(threshold),

@@ -64,7 +64,8 @@ class Card:
 
     @property
     def tone(self) -> str:
-        return "error" if self.fall else "warning" if self.drift else "pass"
+        """Never that of a pass: a GPU that has always been faulty does not drift."""
+        return "error" if self.fall else "warning" if self.drift else ""
 
     @property
     def host(self) -> str:
@@ -120,7 +121,9 @@ class Card:
             low, high = min(values) if self.units[name] else 0, max(values)
             margin = max(0, LEAST_SPAN * high - (high - low)) / 2
             low, high = low - margin, high + margin
-            first, last, bottom, top = (self.text(name, value) for value in (values[0], values[-1], low, high))
+            first, last = self.text(name, values[0]), self.text(name, values[-1])
+            unit = last.partition(" ")[2]  # which the caption has, and the axis has no room for
+            bottom, top = (self.text(name, value).removesuffix(f" {unit}") for value in (low, high))
             drawn = [f"{x:.0f} {HEIGHT * (high - value) / (high - low):.1f}" for x, value in points]
             yield Chart(label(name), first, last, bottom, top, drawn, self._tone_of(name))
 

@@ -68,11 +68,13 @@ def again(run: Run, purpose: str = "again") -> list[Word]:
 
 
 def for_vendor(run: Run, findings: Iterable[Finding], write: Callable[..., str]) -> dict[str, str]:
-    """The command that packs the evidence, if one of the findings is a matter for the vendor."""
+    """The command that packs the evidence, if one of the findings is a matter for the vendor. A copy with
+    aliases has none, because a vendor needs the real serial numbers."""
     if not any(found.counts and has_property(found, "for_vendor") for found in findings):
         return {}
     command = write("evidence", run.path, "--to", "evidence.zip")
-    return {} if has_aliases(command) else {"To pack the evidence for the vendor": command}
+    names = [command, *{device.host for device in run.devices}]
+    return {} if has_aliases(names) else {"To pack the evidence for the vendor": command}
 
 
 def _only_cut_off(fleet: JudgedRun) -> set[str]:

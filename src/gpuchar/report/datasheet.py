@@ -8,14 +8,13 @@ from typing import Any
 from urllib.parse import quote
 
 from gpuchar.judge.runs import JudgedRun
-from gpuchar.judge.speed.findings import apart
 from gpuchar.judge.speed.model import MEASURED
 from gpuchar.judge.thresholds import bounded_by_site
 from gpuchar.report.display import anchor
-from gpuchar.report.faults import Failure, Miss, failures, misses, place_of
+from gpuchar.report.faults import Failure, Miss, failures, in_any_mode, misses, place_of
 from gpuchar.report.headlines import headlines
 from gpuchar.suite.results import Headline, row_key, where
-from gpuchar.units import count, show, show_range
+from gpuchar.units import apart, count, show, show_range
 
 TILES = 8
 
@@ -121,24 +120,34 @@ def _with_misses(found: list[Entry], missed: list[Miss], device: str) -> Iterato
             yield _with_miss(Entry(line, device), miss)
 
 
+def _failed(label: str, failure: Failure, device: str) -> Entry:
+    cell = tuple(failure.cell.split("/"))
+    line = Headline(label, math.nan, "", source=(cell[0], cell[:2][-1]), rows=(cell,))
+    return Entry(line, device, state=failure.state, remark=failure.remark)
+
+
 def _with_failures(found: list[Entry], failed: list[Failure], device: str) -> Iterator[Entry]:
-    """A cell that has no figure gets an entry with the other such cells of its test."""
+    """A headline stands for every mode of its cells. The other cells that failed get one entry for each test."""
     left, tests = {failure.cell: failure for failure in reversed(failed)}, defaultdict(list)
     for entry in found:
         cells = {"/".join(key[:4]) for key in entry.line.rows}
-        own = [failure for failure in failed if failure.cell in cells]
+        kinds = set(map(in_any_mode, cells))
+        own = [failure for failure in failed if in_any_mode(failure.cell) in kinds]
         for failure in own:
             left.pop(failure.cell, None)
-        is_graver = own and entry.state != "error"
-        yield replace(entry, state=own[0].state, remark=own[0].remark) if is_graver else entry
+        if not own or entry.state == "error":
+            yield entry
+        elif own[0].cell in cells:
+            yield replace(entry, state=own[0].state, remark=own[0].remark)
+        else:
+            yield _failed(entry.line.label, own[0], device)
     for failure in (failure for failure in failed if left.get(failure.cell) is failure):
         tests[tuple(failure.cell.split("/")[:2])].append(failure)
     for source, of_test in tests.items():
-        label, cell = " ".join(source).capitalize(), tuple(of_test[0].cell.split("/"))
+        label = " ".join(source).capitalize()
         if any(entry.line.source == source for entry in found):
             label += f", {count(len(of_test), 'cell')}"
-        line = Headline(label, math.nan, "", source=(source[0], source[-1]), rows=(cell,))
-        yield Entry(line, device, state=of_test[0].state, remark=of_test[0].remark)
+        yield _failed(label, of_test[0], device)
 
 
 def _with_thresholds(found: list[Entry], run: JudgedRun) -> Iterator[Entry]:

@@ -11,11 +11,14 @@ from gpuchar.findings import Finding
 from gpuchar.judge.causes import DECLARED
 from gpuchar.judge.policy import Threshold
 from gpuchar.judge.runs import JudgedRun
-from gpuchar.judge.speed.findings import apart, failing_value
+from gpuchar.judge.speed.findings import failing_value
 from gpuchar.judge.thresholds import bounded_by_site
 from gpuchar.suite.results import Headline, row_key, where
+from gpuchar.units import apart
 
 FAILURES = {"wrong_data": "wrong data", "failed_cell": "did not finish", "slow_region": "a region is slow"}
+OF_A_FLEET = {"slow_card": "too slow", "threshold": "misses a threshold"}
+"""A node's copy that has left its fleet has these findings, but not their bounds."""
 
 
 class Miss(NamedTuple):
@@ -47,6 +50,12 @@ def place_of(key: tuple[str, ...]) -> tuple[str, ...]:
     """A headline is judged by the key figures of its test, type and variant, whatever their mode and metric."""
     suite, test, _, number, variant, _ = key
     return suite, test, number, variant
+
+
+def in_any_mode(cell: str) -> tuple[str, ...]:
+    """Its suite, test and type."""
+    words = cell.split("/")
+    return *words[:2], *words[3:]
 
 
 def _state(findings: Iterable[Finding]) -> str:
@@ -99,9 +108,7 @@ def _beyond_thresholds(run: JudgedRun, clauses: pd.DataFrame, rows: _Rows) -> It
     for clause in clauses.itertuples():
         threshold, label = policy.thresholds[clause.number - 1], metric_name(clause)
         remark, worst = f"misses threshold {clause.number}", rows.line(label, clause, clause.median)
-        limit = clause.median / clause.share if clause.share else math.nan
-        bound = _missed_bound(threshold, clause.median, limit) or clause.median / (1 + clause.margin)
-        yield Miss(worst, bound, "error", remark + rows.when(clause), False)
+        yield Miss(worst, clause.bound, "error", remark + rows.when(clause), False)
         alone = policy.model_copy(update={"thresholds": (threshold,)})
         for row in rows.table[bounded_by_site(run, rows.table, alone)].itertuples():
             line, missed = rows.line(label, row, row.median), _missed_bound(threshold, row.median, row.limit)
@@ -109,10 +116,19 @@ def _beyond_thresholds(run: JudgedRun, clauses: pd.DataFrame, rows: _Rows) -> It
                 yield Miss(line, missed, "error", remark + rows.when(row), False)
 
 
+def applied_bounds(run: JudgedRun) -> pd.DataFrame:
+    """Of one device. A node that is slower than its fleet has the bounds that it missed there too."""
+    own, fleet = where(run.verdict.bounds, device=run.device.name), run.whole_host.of_suite(None).own_fleet
+    if not (fleet and any(found.code == "slow_card" for found in run.finding_list)):
+        return own
+    rows = where(fleet.verdict.bounds, host=run.device.host, device=run.device.name, against=["peers", "baseline"])
+    return pd.concat([own, rows[rows["speed"] < 1]], ignore_index=True)
+
+
 def misses(run: JudgedRun) -> list[Miss]:
     """Of one device. The errors come first, and of those the missed thresholds, and then the worst."""
     own: dict[str, Any] = {"device": run.device.name} | ({"suite": run.only_suite} if run.only_suite else {})
-    bounds, clauses = run.verdict.bounds, run.verdict.clauses
+    bounds, clauses = applied_bounds(run), run.verdict.clauses
     slow, clauses = where(bounds[bounds["speed"] < 1], **own), where(clauses[clauses["missed"] > 0], **own)
     if slow.empty and clauses.empty:
         return []
@@ -123,15 +139,17 @@ def misses(run: JudgedRun) -> list[Miss]:
 
 def failures(run: JudgedRun) -> list[Failure]:
     """Of one device, the gravest first: the cells that are faulty whatever their figures are, also in earlier runs."""
+    whole = run.whole_host.of_suite(None)
+    codes = {*FAILURES, *(() if whole.own_fleet else OF_A_FLEET.keys() & {found.code for found in whole.from_fleet})}
     return [
-        Failure(cell, _state([found]), _remark(found))
+        Failure(cell, _state([found]), remark_of(found))
         for found in run.finding_list
-        if found.code in FAILURES and found.severity != "note"
+        if found.code in codes and found.severity != "note"
         for cell in found.cells
         if run.only_suite in (None, cell.partition("/")[0])
     ]
 
 
-def _remark(found: Finding) -> str:
+def remark_of(found: Finding) -> str:
     when = f" on {found.at[:10]}" if found.at else ""
-    return FAILURES[found.code] + when + (" (waived)" if found.waived else "")
+    return (FAILURES | OF_A_FLEET)[found.code] + when + (" (waived)" if found.waived else "")

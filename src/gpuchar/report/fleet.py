@@ -15,7 +15,7 @@ from gpuchar.findings import Finding, has_property, verdict
 from gpuchar.hosts import host_list
 from gpuchar.judge.fleet_rules import bad_hosts, fleet_sentence, slow_places
 from gpuchar.judge.runs import JudgedFleet
-from gpuchar.judge.speed.findings import apart, failing_value, measured
+from gpuchar.judge.speed.findings import failing_value, measured
 from gpuchar.judge.speed.model import FLOOR, HIDDEN
 from gpuchar.report import commands
 from gpuchar.report.display import Block, finding_box
@@ -23,7 +23,7 @@ from gpuchar.report.fleet_cards import leading
 from gpuchar.report.provenance import run_facts
 from gpuchar.suite import theme
 from gpuchar.suite.results import row_key, where
-from gpuchar.units import count, show
+from gpuchar.units import apart, count, show
 
 LISTED_ROWS = 1000
 MAPPED_HOSTS, HOSTS_A_PANEL = 144, 48

@@ -21,7 +21,7 @@ from gpuchar.judge.runs import JudgedFleet
 from gpuchar.judge.speed.findings import failing_value
 from gpuchar.report import commands
 from gpuchar.report.display import Block
-from gpuchar.report.faults import place_of
+from gpuchar.report.faults import FAILURES, in_any_mode, place_of, remark_of
 from gpuchar.report.headlines import headlines
 from gpuchar.suite.results import ROW_KEY, row_key, where
 from gpuchar.units import display_unit, show
@@ -109,6 +109,20 @@ def _failed(fleet: JudgedFleet, figures: pd.DataFrame) -> Iterator[tuple[int, in
                 yield card, figure.column, None, f"{row.metric.replace('_', ' ')}: {show(value, row.unit)}"
 
 
+def _failed_cells(fleet: JudgedFleet, figures: pd.DataFrame) -> Iterator[tuple[int, int, float | None, str]]:
+    """As `_failed`, for the cells that are faulty whatever their figures are. Another mode's figure is taken away."""
+    columns = defaultdict(list)
+    for figure in figures.itertuples():
+        cell = "/".join(row_key(figure)[:4])
+        columns[figure.model, cell if figure.group else in_any_mode(cell)].append((figure.column, cell))
+    cards = {(device.host, device.name): (number, device.model) for number, device in enumerate(fleet.devices)}
+    for found in (f for f in reversed(fleet.finding_list) if f.code in FAILURES and f.severity != "note"):
+        card, model = cards.get((found.host, found.device), (0, None))
+        for cell in found.cells:
+            for column, own in (*columns[model, cell], *columns[model, in_any_mode(cell)]):
+                yield card, column, None if own in found.cells else np.nan, remark_of(found)
+
+
 def _columns(figures: pd.DataFrame) -> Iterator[dict[str, Any]]:
     for _, rows in figures.groupby("column"):
         first = rows.iloc[0]
@@ -126,11 +140,10 @@ def _findings(findings: list[Finding]) -> dict[str, Any]:
     """A text that many GPUs share is kept once."""
     texts: dict[tuple[str, str, str], int] = {}
     places: dict[str, list[int]] = defaultdict(list)
-    for found in findings:
-        if found.counts and found.host and len(place := places[f"{found.host}/{found.device}"]) < SHOWN_FINDINGS:
-            place.append(
-                texts.setdefault((found.severity, found.code, f"{found.message} {found.next_step}"), len(texts))
-            )
+    for found in (found for found in findings if found.severity != "note"):
+        if found.host and len(place := places[f"{found.host}/{found.device}"]) < SHOWN_FINDINGS:
+            kind = "waived" if found.waived else found.severity
+            place.append(texts.setdefault((kind, found.code, f"{found.message} {found.next_step}"), len(texts)))
     return {"findings": list(texts), "places": places}
 
 
@@ -140,7 +153,7 @@ def _data(fleet: JudgedFleet) -> dict[str, Any]:
     values = np.full((len(cards), figures["column"].nunique()), np.nan, "<f4")
     found = _placed(fleet.table, figures, cards)
     values[found["card"], found["column"]] = found["median"]
-    for card, column, value, name in _failed(fleet, figures):
+    for card, column, value, name in (*_failed(fleet, figures), *_failed_cells(fleet, figures)):
         slow[int(card * values.shape[1] + column)] = name
         if value is not None:
             values[card, column] = value

@@ -11,14 +11,14 @@ from gpuchar.analysis.run import Run
 from gpuchar.config.registry import part_of
 from gpuchar.findings import Finding, verdict
 from gpuchar.judge.runs import JudgedRun, references
-from gpuchar.judge.speed.findings import apart, yardstick
+from gpuchar.judge.speed.findings import yardstick
 from gpuchar.report.datasheet import by_label, entries, main_labels
 from gpuchar.report.display import Block, evidence_line, finding_box, table_html
+from gpuchar.report.faults import applied_bounds
 from gpuchar.report.headlines import headlines, reporting, verdict_sentence
 from gpuchar.report.pages import PARTS, models_in_words, page_titles
 from gpuchar.report.provenance import not_measured, provenance
-from gpuchar.suite.results import where
-from gpuchar.units import count, in_words
+from gpuchar.units import apart, count, in_words
 
 __all__ = ["datasheet", "health", "not_measured", "notes", "plots", "provenance", "title"]
 
@@ -45,11 +45,12 @@ def title(run: Run) -> Iterator[Block]:
 
 
 def _standing(run: JudgedRun) -> tuple[str, str]:
-    """Of one device: a colour and a word. Only a device whose speed was judged, and is good, is called healthy."""
+    """Of one device: a colour and a word. A healthy one's speed was judged and is good, and it needs no waiver."""
     state: str = verdict(run.finding_list)
     state = "imported" if run.manifest.imported_from and state == "pass" else state
     covered = run.verdict.coverage[run.device.host, run.device.name]
-    return state, "Passes" if state == "pass" and (covered.slow or not covered.subjects) else WORDS[state]
+    has_waived = any(found.severity != "note" for found in run.finding_list)
+    return state, "Passes" if state == "pass" and (has_waived or covered.slow or not covered.subjects) else WORDS[state]
 
 
 def _host_banner(run: JudgedRun) -> Markup:
@@ -110,7 +111,7 @@ def plots(run: Run) -> Iterator[Block]:
 
 def _bounds(run: JudgedRun) -> Iterator[Block]:
     """For each key figure, the row that came nearest to its bound."""
-    rows = where(run.verdict.bounds, device=run.device.name)
+    rows = applied_bounds(run)
     table = pd.DataFrame(
         {
             "Check": row.figure,

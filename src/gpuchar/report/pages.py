@@ -176,7 +176,7 @@ def ready_for_notebooks(run: JudgedRun) -> Iterator[None]:
     import_for_notebooks()
     has_examples = any(needs_a_gpu(run.manifest, name) and has_example(name) for name in page_titles(run.manifest))
     with ExitStack() as shared:
-        for each in (run, open_run(REFERENCE.path)) if has_examples else (run,):
+        for each in filter(None, (run, run.own_fleet, open_run(REFERENCE.path) if has_examples else None)):
             _ = shared.enter_context(sharing(each)).verdict
         yield
 

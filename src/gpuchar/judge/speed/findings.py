@@ -16,12 +16,11 @@ from gpuchar.judge.speed import model
 from gpuchar.judge.speed.model import CARD
 from gpuchar.store.manifest import PcieLink
 from gpuchar.suite.results import row_key
-from gpuchar.units import count, display_unit, first_few, show, show_range
+from gpuchar.units import apart, count, first_few, show, show_range
 
 USUAL_COPY = 0.8  # of a PCIe link's peak
 WHOLE_HOST = "The host, with all its GPUs at once,"
 WIDTHS = (16, 8, 4)
-MOST_DECIMALS = 9
 
 
 def yardstick(row: Any) -> str:
@@ -39,18 +38,6 @@ def yardstick(row: Any) -> str:
         model.USUAL_CLOCK: f"the {name} keeps {expected}, and no reading explains a lower clock",
         model.LEAST_CLOCK: f"the least to which its power limit holds a healthy {name}",
     }.get(row.basis, f"{row.bound / row.expected:.0%} of its peak of {expected}; nothing closer is known")
-
-
-def apart(value: float, bound: float, unit: str) -> tuple[str, str]:
-    """A value and its bound, with enough digits to tell them apart."""
-    texts = show(value, unit), show(bound, unit)
-    if texts[0] != texts[1] or not abs(value - bound) > 0:
-        return texts
-    name, scale = display_unit(unit, value)
-    decimals = next(
-        (n for n in range(1, MOST_DECIMALS) if round(value / scale, n) != round(bound / scale, n)), MOST_DECIMALS
-    )
-    return f"{value / scale:,.{decimals}f} {name}".strip(), f"{bound / scale:,.{decimals}f} {name}".strip()
 
 
 def failing_value(row: Any) -> float:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import pandas as pd
 
@@ -33,20 +32,13 @@ def sibling_rows(run: Run, verdict: Verdict, subjects: Sequence[Subject]) -> pd.
     return rows[pd.MultiIndex.from_frame(rows[CARD]).isin(chosen) & (rows["status"] == "ok")]
 
 
-def _threshold_bound(row: Any, verdict: Verdict) -> float:
-    """The bound that a clause's figure misses. Its margin is a share of that bound."""
-    ceiling = verdict.policy.thresholds[row.number - 1].max
-    return float(ceiling.value if ceiling and row.median > ceiling.value else row.median / (1 + row.margin))
-
-
 def _missed(verdict: Verdict, host: str) -> pd.DataFrame:
     """Each figure of the host that failed: what it was judged `against`, what that `expected`, and the `bound`."""
     missed, clauses = where(verdict.bounds[verdict.bounds["speed"] < 1], host=host), verdict.clauses
     parts = [where(missed, against=against).assign(against=name) for against, name in REFERENCES.items()]
     if len(clauses):
         rows = where(clauses[~clauses["passed"]], host=host)
-        bounds = [_threshold_bound(row, verdict) for row in rows.itertuples()]
-        parts.append(rows.assign(against="a threshold", expected=bounds, bound=bounds))
+        parts.append(rows.assign(against="a threshold", expected=rows["bound"]))
     columns = dict.fromkeys([*FIGURE, "against"], str) | {"expected": float, "bound": float}
     return pd.concat(rows[list(columns)].astype(columns) for rows in parts).drop_duplicates(FIGURE)
 

@@ -24,7 +24,7 @@ from gpuchar.store.counters import read_counters
 from gpuchar.store.manifest import Device, Manifest
 from gpuchar.store.network import ALL_CARDS, Network
 from gpuchar.suite.results import where
-from gpuchar.units import count, in_words, show, show_range
+from gpuchar.units import apart, count, in_words, show, show_range, show_share
 from gpuchar.version import __version__
 
 MOST_ROWS = 8  # of figures and of failures, so that a GPU usually prints on one sheet
@@ -73,19 +73,20 @@ def _identity(case: Case) -> dict[str, str]:
 
 
 def _figure(row: Any, name: str) -> dict[str, object]:
-    reference = f"{row.against}: {show(row.expected, row.unit)}"
+    measured, bound = apart(row.median, row.bound, row.unit)
+    reference = f"{row.against}: {bound if row.expected == row.bound else show(row.expected, row.unit)}"
     healthy, spread = None, None
     if row.siblings > 0:
         healthy = f"{show(row.siblings_median, row.unit)} ({count(int(row.siblings), 'GPU')})"
         spread = show_range(row.siblings_lowest, row.siblings_highest, row.unit)
     return {
         "Figure": metrics.metric_name(row) + f" (from {row.device})" * (name not in ("", row.device)),
-        "Measured": show(row.median, row.unit),
+        "Measured": measured,
         "Healthy siblings": healthy,
         "Their range": spread,
-        "Slower by": f"{1 - row.speed:.1%}" if row.speed < 1 else None,
+        "Slower by": show_share(1 - row.speed, 0) if row.speed < 1 else None,
         "Reference": reference,
-        "Bound": show(row.bound, row.unit),
+        "Bound": bound,
     }
 
 

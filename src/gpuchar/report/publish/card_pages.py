@@ -44,7 +44,8 @@ def _page_name(host: str) -> str:
 
 def write_card_pages(runs: Sequence[Path], folder: Path) -> str:
     """`runs` are the site's folders. Returns a sentence for its index, or nothing if no GPU has two runs."""
-    if not (cards := card_history.cards_of(joined(map(_history, runs)))):
+    history = joined(map(_history, runs))
+    if not (cards := card_history.cards_of(history)):
         return ""
     folder.mkdir()
     by_host, template = defaultdict(list), TEMPLATES.get_template("site_history.html")
@@ -53,5 +54,8 @@ def write_card_pages(runs: Sequence[Path], folder: Path) -> str:
     pages, sentence = {host: _page_name(host) for host in by_host}, card_history.sentence(cards)
     for host, of_host in by_host.items():
         (folder / pages[host]).write_text(template.render(host=host, cards=of_host), encoding="utf-8")
-    (folder / "index.html").write_text(template.render(cards=cards, pages=pages, sentence=sentence), encoding="utf-8")
+    visits = history.drop_duplicates(["card", "visit"])
+    once = visits.drop_duplicates("card", keep=False).sort_values(["host", "device"])  # a fleet's page links to all
+    index = template.render(cards=cards, pages=pages, once=once.itertuples(), sentence=sentence)
+    (folder / "index.html").write_text(index, encoding="utf-8")
     return sentence

@@ -144,7 +144,8 @@ function readFleet(data) {
     const isSlow = slow.has(place(card, column)), text = shown(valueOf(card, column), column);
     if (!isSlow) return element("td", { className: "number" }, text);
     const name = data.names[slow.get(place(card, column))];
-    return element("td", { className: "number error" }, `▼ ${text}`, ...(name ? [element("small", {}, name)] : []));
+    const className = `number ${card.state === "error" ? "error" : "warning"}`;
+    return element("td", { className }, `▼ ${text}`, ...(name ? [element("small", {}, name)] : []));
   };
   const names = new Set(rows.flatMap((row) => row.names));
   return { hosts, rows, names, columns: data.columns, findingsOf, valueOf, cellOf };
@@ -182,7 +183,7 @@ function hostPanel(fleet, name, found) {
     element("tbody", {}, ...cards.map((card) =>
       element("tr", { className: card === found ? "found" : "" }, ...Object.values(facts).map((key) => element("td", {}, card[key] ?? "unknown"))))));
   const main = tables(""), suites = [...new Set(fleet.columns.map((column) => column.group))].filter(Boolean);
-  const histories = cards.map((card) => historyLink(card.uuid, card.name)).filter(Boolean);
+  const histories = cards.map((card) => !card.uuid.startsWith("unknown") && historyLink(card.uuid, card.name)).filter(Boolean);
   return [
     element("h3", {}, found ? `${name}: ${found.name} matches` : name),
     ...(boxes.length ? boxes : [element("div", { className: "finding pass" }, "This host has no warning and no error.")]),

@@ -69,8 +69,8 @@ def soak(run: Run) -> Iterator[Figure]:
         unit, scale = display_unit(samples["unit"].iloc[0], samples["value"].median())
         figure, axes = theme.panel(f"Soak: {metric}", "time under load (s)", f"{metric} ({unit})", height_in=3.1)
         for part, line in samples.groupby(samples["part"].fillna(-1)):
-            label = cards[part] if part >= 0 else "all GPUs, with checks"
-            axes.plot(line["elapsed_s"], line["value"] / scale, marker=".", markersize=3, linewidth=1, label=label)
+            label, colour = (cards[part], f"C{part}") if part >= 0 else ("all GPUs, with checks", theme.INK)
+            axes.plot(line["elapsed_s"], line["value"] / scale, ".-", color=colour, ms=3, linewidth=1, label=label)
         if metric.endswith("power"):
             theme.draw_limit(axes, run.device.power_limit_w or np.nan, "power limit")
         if record.status == "failed":
