@@ -119,7 +119,7 @@ def test_the_formats_agree_and_keep_names_as_text(check, tmp_path):
     [
         ("{test: read, min: 3100 GB/s}", 0, "PASS"),
         ("{min: 3100GB/s}", 1, "missed by 1 of 2 figures: memory copy seq int4 tuned bandwidth is 3,000 GB/s (89.6%)"),
-        ("{Test: READ, min: 2990 GiB/s}", 1, "at least 3,210 GB/s"),
+        ("{Test: READ, min: 2990 GiB/s}", 1, "at least 3,210.49 GB/s"),
         ("{test: [read, copy], min_share: 89 %}", 0, "PASS"),
         ("{suite: memory, min-share: 0.9}", 1, "(at least 90% of the limit) is missed by 1 of 2"),
         ("{variant: native*, max: 10 µs}", 0, "PASS"),

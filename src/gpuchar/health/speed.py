@@ -15,7 +15,7 @@ from gpuchar.judge.rating import below_rating
 from gpuchar.judge.speed.bounds import bounds_of, cells_of, sure
 from gpuchar.judge.speed.findings import narrow_links, slow_findings
 from gpuchar.store.cells import Cell, Record
-from gpuchar.units import show
+from gpuchar.units import apart
 
 
 @dataclass(frozen=True, repr=False)
@@ -62,7 +62,7 @@ class Tested(Run):
         """Of a rate and its work per cycle, the one that is nearer to its bound."""
         nearest = self.bounds.sort_values("speed").drop_duplicates(["device", "figure"]).sort_index()
         for row in nearest.sort_values("device", kind="stable").itertuples():
-            measured, bound = show(row.value, row.unit), show(row.bound, row.unit)
+            measured, bound = apart(row.value, row.bound, row.unit)
             yield f"{row.host} {row.device}: {row.figure} {measured}, must be at least {bound}"
 
     def subjects(self) -> dict[tuple[str, str], list[str]]:

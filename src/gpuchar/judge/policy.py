@@ -15,7 +15,7 @@ from gpuchar.config.registry import shipped
 from gpuchar.errors import GpucharError
 from gpuchar.fields import Auto, Section, list_of, one_of, single
 from gpuchar.gpu.models import listed_models, model_named
-from gpuchar.units import Quantity, parse_quantity, parse_share, show
+from gpuchar.units import Quantity, parse_quantity, parse_share, show_exactly
 
 HOURS = {"h": 1, "d": 24, "w": 7 * 24}
 MAX_THRESHOLDS = 1000
@@ -68,7 +68,8 @@ class Threshold(Section):
         return folded(self.model) in folded(model)
 
     def __str__(self) -> str:
-        bounds = [f"{word} {show(*bound)}" for word, bound in (("at least", self.min), ("at most", self.max)) if bound]
+        sides = {"at least": self.min, "at most": self.max}
+        bounds = [f"{words} {show_exactly(*bound)}" for words, bound in sides.items() if bound]
         bounds += [f"at least {100 * self.min_share:g}% of the limit"] if self.min_share is not None else []
         return " and ".join(bounds)
 
