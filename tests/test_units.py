@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuchar.units import MAX_SIZE_BYTES, count, exact_size, parse_size, show
+from gpuchar.units import MAX_SIZE_BYTES, count, exact_size, parse_size, show, show_interval
 
 
 @pytest.mark.parametrize(
@@ -56,3 +56,11 @@ def test_quantities_as_people_read_them(value, unit, text):
 
 def test_counts():
     assert [count(n, "cell") for n in (0, 1, 1200)] == ["0 cells", "1 cell", "1,200 cells"]
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "text"),
+    [(999, 1002, "±0.20%"), (1000, 1000, "±0.01%"), (855, 1001, "-14.50% to +0.10%"), (float("nan"), float("nan"), "")],
+)
+def test_a_lopsided_interval_shows_both_ends(low, high, text):
+    assert show_interval(1000, low, high) == text

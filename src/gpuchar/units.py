@@ -10,6 +10,7 @@ from typing import NamedTuple
 KIB, MIB, GIB, TIB = 2**10, 2**20, 2**30, 2**40
 MAX_SIZE_BYTES = 16 * TIB
 MOST_DECIMALS = 9
+LOPSIDED = 0.01  # the difference between the two sides of an interval, as a share of its value
 
 _SIZE = re.compile(r"(\d+\.?\d*(?:e[+-]?\d{1,2})?|\.\d+)\s*([a-z]*)")
 _SIZE_UNITS = {"": GIB, "b": 1} | {
@@ -142,6 +143,16 @@ def show_exactly(value: float, unit: str) -> str:
     """A number that a person wrote, with all its digits up to six."""
     name, scale = display_unit(unit, value)
     return f"{float(f'{value / scale:.6g}'):,.12g} {name}".strip()
+
+
+def show_interval(value: float, low: float, high: float) -> str:
+    """As a share of the value: ±0.12%, which is its longer side, or -14.49% to +0.09% where that would mislead."""
+    if not value or math.isnan(high - low):
+        return ""
+    below, above = 1 - low / value, high / value - 1
+    if abs(above - below) > LOPSIDED:
+        return f"-{below:.2%} to +{above:.2%}"
+    return f"±{max(below, above, 0.0001):.2%}"
 
 
 def show_range(low: float, high: float, unit: str) -> str:

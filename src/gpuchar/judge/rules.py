@@ -60,6 +60,17 @@ def _import_notes(run: Run) -> Iterator[Finding]:
     yield from (finding("import_note", what=note, cells=of) for note, of in cells.items())
 
 
+def _kind_of_failure(run: Run, reason: str, is_shared: bool) -> str:
+    was_deleted = not run.summary_only and run.folder.summary.exists()  # and may have been slow
+    if run.manifest.imported_from:
+        return "failed_cell-imported"
+    if reason == NOT_MEASURED and not was_deleted:
+        return "failed_cell-unfinished"
+    if reason in wrong_results_of(run):
+        return "failed_cell-plugin"
+    return "failed_cell-shared" if is_shared else "failed_cell"
+
+
 def _failures(run: Run) -> Iterator[Finding]:
     if run.device.error:  # `dead_card` says why its cells failed
         return
@@ -74,11 +85,7 @@ def _failures(run: Run) -> Iterator[Finding]:
         if not (record and (record.fact("failure") == "wrong_data" or record.fact("suspects"))):
             by_reason[row.reason].append(cell.point)
     for reason, cells in by_reason.items():
-        kind = "failed_cell-shared" if set(shared).issuperset(cells) else "failed_cell"
-        kind = "failed_cell-plugin" if reason in wrong_results_of(run) else kind
-        was_deleted = not run.summary_only and run.folder.summary.exists()  # and may have been slow
-        kind = "failed_cell-unfinished" if reason == NOT_MEASURED and not was_deleted else kind
-        yield finding("failed_cell-imported" if run.manifest.imported_from else kind, cells=cells, reason=reason)
+        yield finding(_kind_of_failure(run, reason, set(shared).issuperset(cells)), cells=cells, reason=reason)
     yield from _failed_ranks(run, run.device.name)
     recovered = [
         f"{cell.point} ({record.reason})"

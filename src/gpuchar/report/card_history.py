@@ -100,7 +100,7 @@ class Card:
             ["Place", *(f"{visit.host} {visit.device}" for visit in self.visits)],
             ["Driver", *(visit.driver for visit in self.visits)],
             *([label(name), *(self.text(name, v.values.get(name)) for v in self.visits)] for name in self.names),
-            ["Findings", *(visit.findings for visit in self.visits)],
+            ["Findings, apart from speed", *(visit.findings for visit in self.visits)],
         ]
         return [row for row in rows if any(row[1:])]
 

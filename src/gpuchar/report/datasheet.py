@@ -14,7 +14,7 @@ from gpuchar.report.display import anchor
 from gpuchar.report.faults import Failure, Miss, failures, in_any_mode, misses, place_of
 from gpuchar.report.headlines import headlines
 from gpuchar.suite.results import Headline, row_key, where
-from gpuchar.units import apart, count, show, show_range
+from gpuchar.units import apart, count, show, show_interval, show_range
 
 TILES = 8
 
@@ -52,8 +52,7 @@ class Entry:
 
     @property
     def interval(self) -> str:
-        half = (self.line.high - self.line.low) / 2 / self.line.value if self.line.value else math.nan
-        return "" if math.isnan(half) else f"±{max(half, 0.0001):.2%}"
+        return show_interval(self.line.value, self.line.low, self.line.high)
 
     @property
     def share(self) -> str:

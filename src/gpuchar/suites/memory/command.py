@@ -18,7 +18,7 @@ from gpuchar.stats import estimate
 from gpuchar.store.atomic import write_atomically
 from gpuchar.store.cells import Cell, Record, Sample
 from gpuchar.terminal import say
-from gpuchar.units import GIB, parse_size, show
+from gpuchar.units import GIB, parse_size, show, show_interval
 from gpuchar.version import __version__
 
 # O2's short and long flag, our config key, whether it takes a list, and its meaning.
@@ -93,7 +93,7 @@ def _readable_rows(cell: Cell, record: Record) -> Iterator[str]:
         totals = by_part.pop(None)
         total, limit = estimate(totals), record.limits.get((pool, "bandwidth"))
         text = f"{cell.test:<7}{cell.mode:<4}{cell.type:<7}{pool:<6}{show(total.value, 'B/s'):>12}"
-        text += f"  ±{(total.high - total.low) / 2 / total.value:.2%}" if total.low > 0 else ""
+        text += f"  {show_interval(total.value, total.low, total.high)}" if total.low > 0 else ""
         text += f"  {total.value / limit:.1%} of peak" if limit else ""
         text += f"  n={len(totals)}"
         if cell.mode == "seq" and len(by_part) > 1:

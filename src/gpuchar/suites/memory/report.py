@@ -10,7 +10,7 @@ from gpuchar.gpu.amd import last_cache_bytes
 from gpuchar.stats import MAD_TO_SIGMA, estimate
 from gpuchar.suite.results import Headline, Run, where
 from gpuchar.suites.memory.settings import IN_ORDER, SCATTERED, WIDTH_BYTES, Memory
-from gpuchar.units import count, in_words, parse_size, show, show_size
+from gpuchar.units import count, in_words, parse_size, show, show_interval, show_size
 
 LABELS = {
     "read": "Memory read",
@@ -205,10 +205,11 @@ def widths_and_modes(run: Run) -> Iterator[str]:
 
 def all_figures(run: Run) -> Iterator[pd.DataFrame]:
     rows = run.measured
-    half = (rows["ci_high"] - rows["ci_low"]) / 2
     marks = rows["flags"].map(lambda flags: f" ({flags.replace('_', ' ')})" if flags else "")
-    text = (rows["median"] / 1e9).map("{:,.1f}".format) + (half / 1e9).map(" ±{:,.1f}".format).where(half.notna(), "")
-    table = rows.assign(text=text + marks).set_index(["test", "type", "variant", "mode"])["text"]
+    texts = [f"{r.median / 1e9:,.1f} {show_interval(r.median, r.ci_low, r.ci_high)}".strip() for r in rows.itertuples()]
+    table = rows.assign(text=pd.Series(texts, rows.index, dtype=str) + marks).set_index(
+        ["test", "type", "variant", "mode"]
+    )["text"]
     table = table.unstack(sort=False).reset_index().rename(columns={"variant": "pool"})
     yield table.rename(columns=lambda name: f"{name} (GB/s)" if name in set(rows["mode"]) else name).rename_axis(
         columns=None
