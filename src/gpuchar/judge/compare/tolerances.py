@@ -9,7 +9,8 @@ from gpuchar.analysis.tables import grouped
 from gpuchar.judge.speed.key_rows import AT_THE_POWER_LIMIT, BY_THE_HOST, key_rows_of
 
 # For each kind of figure: its tolerance unless it is a key figure, and the least that repeats can narrow it to. Both
-# are shares of the speed. docs/comparing.md gives the measurements behind them.
+# are shares of the speed. docs/comparing.md gives the measurements behind the first. The second is our own choice,
+# and is tested only on simulated noise.
 STEADY, ON_GPU, POWER, LINK, HOST, TAIL = range(6)
 TOLERANCES = {
     STEADY: (0.025, 0.0),

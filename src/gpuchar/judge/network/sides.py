@@ -7,7 +7,8 @@ Shares = Mapping[str, Mapping[str, float]]
 """By node and partner, their figure as a share of the usual one."""
 
 SLOW, CLEARLY_FAST = 0.8, 0.88
-"""The pairs of a healthy real cluster were all above 0.89. Between two real switches they were from 0.54 to 0.87."""
+"""The pairs of a healthy real cluster were all above 0.89. Between two real switches they were from 0.54 to 0.87. The
+clusters have 10 and 17 nodes (GitHub xxrjun/nccl-tests-cluster)."""
 
 
 def _lead(shares: Shares, some: set[str], others: set[str]) -> int:

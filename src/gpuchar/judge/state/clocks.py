@@ -75,7 +75,7 @@ def _low(cells: list[tuple[Cell, list[dict[str, float]]]], name: str, floor_hz: 
 
 
 def low_clocks(run: Observed, history: History) -> Iterator[Finding]:
-    """NVML cannot tell whether clocks are locked, and need not set a bit for it."""
+    """NVML cannot tell whether clocks are locked, and nvml.h calls the bit for a clock setting unused."""
     device, loaded = run.device, list(_under_load(run, history))
     limit_w = AT_THE_LIMIT * (device.power_limit_w or float("inf"))
     unhindered = [

@@ -15,7 +15,8 @@ RECOVERY_ACTIONS = {  # nvmlDeviceGpuRecoveryAction_t
     6: ("needs_reset", "a reset of the GPU's bus"),
     7: ("needs_reset", "a reboot of the whole system"),
 }
-# From NVIDIA's catalogue of Xids. For these it asks for a reset, a reboot or a repair.
+# From NVIDIA's catalogue of Xids, as copied in gpud's catalog_generated.go. For these it asks for a reset, a reboot or
+# a repair.
 HARDWARE_XIDS = {
     46: "the GPU stopped processing",
     48: "a double-bit ECC error",

@@ -77,7 +77,7 @@ def _c2c(history: History) -> Iterator[Finding]:
     links = most(history, "c2c_links")
     if (up := int(min(series(history, "c2c_links_up"), default=links))) < links:
         yield finding("c2c_link", up=up, links=links)
-    if errors := growth(history, "c2c_errors"):
+    if errors := growth(history, "c2c_errors"):  # NVIDIA publishes no normal rate
         yield finding("c2c_link-errors", count=count(errors, "new error"))
 
 

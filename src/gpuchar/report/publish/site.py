@@ -37,6 +37,7 @@ MAX_ENTRY_BYTES = MIB
 INDEX_FIGURES = ("Memory read", "Memory copy", "STREAM triad", "Host to device")
 ARRIVING = ".publish-"
 MOST_MARKS = 20_000  # which fit in MAX_ENTRY_BYTES
+# 1,000 GPUs of benchmarks/scale.py took 84 MB, with 42 MB in the largest file. So about 2,000 fit.
 GITHUB_FILE_BYTES, GITHUB_SITE_BYTES = 100 * MIB, 10**9
 
 
