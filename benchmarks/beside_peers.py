@@ -2,6 +2,7 @@
 
 A ratio is gpuchar's figure over the peer's, and the median of all pairs, each of which is printed. For rates, above 1
 is ahead; for times, below 1. Peers that are not named are left out. runtime_calls.cu is compiled with nvcc.
+Give BabelStream's grid-stride and block-stride builds both, because either may be the faster.
 """
 
 import argparse

@@ -17,6 +17,7 @@ from gpuchar.store.cells import Sample
 from gpuchar.store.figures import WORK_PER_CYCLE, Better
 from gpuchar.suite.bench import Bench, Trial
 
+# An H100 lowers its clock as a tensor load begins, and again after about 50 ms. So a burst's samples have two levels.
 IDLE_S, BURST_S, SETTLE_S, WINDOW_S = 0.5, 0.1, 2.0, 1.1
 BURST_PARTS, WINDOW_PARTS = 10, 8
 PROBE_S = 0.01  # the least work by which a load's speed is first estimated

@@ -11,7 +11,8 @@ from gpuchar.suites.compute.blas_lt import Shape
 
 ALIGNMENT = 16  # fp8 and int8 need it of each side
 # Each round times the best so many of the last one, for so many seconds each. A short time shows how well a shape fills
-# the SMs, and only a longer one what it gives under the power limit.
+# the SMs, and only a longer one what it gives under the power limit. For bf16 on an H200, the choice reached 99.2% of
+# the best shape's rate (`benchmarks/tensor_targets.py grid`).
 SHAPE_ROUNDS = ((None, 0.012), (16, 0.05), (5, 0.4))
 ALGORITHM_ROUNDS = ((None, 0.01), (3, 0.06))
 TURNS = 2  # forwards and then backwards, so that a drift of the clock favours none

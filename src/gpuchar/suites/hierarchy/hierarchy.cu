@@ -75,7 +75,7 @@ __global__ void shared_chase(u32 advance, u32 steps, u64* result) {
   result[1] = clock64() - start;
 }
 
-// Threads add 1 to counter (thread & mask), so a mask of 0 makes them all contend.
+// Threads add 1 to counter (thread & mask), so a mask of 0 makes them all contend. A GPU may then merge a warp's additions.
 __global__ void global_atomics(u32* counters, u32 mask, u32 steps) {
 #pragma unroll 1
   for (u32 step = 0; step < steps; step++) atomicAdd(&counters[global_thread() & mask], 1u);

@@ -19,7 +19,7 @@ THREADS = 1024
 STEPS = 4096
 # Beyond the L1, blocks are short. Long ones would catch up with each other and share lines, as if the set were smaller.
 LARGEST_L1_BYTES, SHORT = 256 * KIB, 8
-FAR_ABOVE_CACHE = 8  # from here on, the pins are the limit
+FAR_ABOVE_CACHE = 8  # from here on, the theoretical memory bandwidth is the limit
 STRIDES, STRIDE_THREADS, WORDS_A_THREAD = (1, 2, 4, 8, 16, 32, 64), 256, 16
 SHARED_BYTES_A_CYCLE = 128  # 32 banks of 4 bytes
 WITH_32_BANKS = ("sm_", "gfx90", "gfx94")  # AMD's other GPUs have more for each multiprocessor

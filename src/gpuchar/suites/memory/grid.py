@@ -18,7 +18,7 @@ SCATTERED_BYTES_IN_FLIGHT, MAX_SCATTERED_UNROLL = 64, 16
 # Each of these pays in one test only.
 PREFETCH_BYTES = (0, MIB, 2 * MIB, 3 * MIB)  # a copy of bytes
 SHARED_BYTES = (0, 32 * KIB)  # a write of bytes
-FETCH_BYTES = (0, 32)  # a scattered read
+FETCH_BYTES = (0, 32)  # a scattered read; on an H100, 32 makes a scattered copy 5% slower
 
 TALLIES = 128
 SPAN = np.dtype(

@@ -9,7 +9,7 @@ class Phase:
     number: int
     iterations_at_100: int
     kernels: tuple[tuple[int, int], ...]
-    """The (n, m) of each launch of an iteration."""
+    """The (n, m) of each launch of an iteration. The kernel k<n, m> adds i × m for every i below n."""
     query: Literal["kernel", "device"] | None = None
     """Whose attribute is asked for before each launch."""
     own_stream: bool = False

@@ -1,4 +1,6 @@
 // A copy by the SMs, to or from memory at the other end of a link.
+//
+// More loads in flight do not help: on one H100, twelve, as nvbandwidth has, differed by less than the noise.
 #include "common.cuh"
 
 template <class T> __global__ void copy_over_link(T* target, const T* source, u64 count) {
