@@ -42,23 +42,26 @@ SLOWDOWN, PLANTED_SHARE = 0.05, 0.01
 # Standard deviations of a figure's logarithm: by what paces it, and by its metric, which comes first.
 SPREADS = {"memory": 0.003, "card": 0.003, "power": 0.02, "link": 0.04, "host": 0.07, WORK_PER_CYCLE: 0.001}
 FREEDOM, FEW_SAMPLES = 8, 12
+VARIANT = ["suite", "test", "mode", "type", "variant"]
 FIGURES = ["median", "ci_low", "ci_high", "share"]
 
 Card = tuple[str, str]
 
 
-def card_rows(run: Path = REFERENCE) -> pd.DataFrame:
+def with_resampled_intervals(rows: pd.DataFrame, samples: pd.DataFrame) -> pd.DataFrame:
     """Below FEW_SAMPLES, an interval ends at or next to the extreme samples, so one outlier widens it though the median
     hardly moves. Those rows get the interval that resampling their own samples gives."""
-    rows = metrics.judged(open_run(run, summary_only=True).summary).reset_index(drop=True)
-    samples, random = open_run(run).samples, np.random.default_rng(0)
-    keys = ["suite", "test", "mode", "type", "variant", "metric"]
-    taken = samples[samples["part"].isna()].groupby(keys)["value"].agg(list)
+    rows, random = rows.reset_index(drop=True), np.random.default_rng(0)
+    taken = samples[samples["part"].isna()].groupby([*VARIANT, "metric"])["value"].agg(list)
     for row in rows[(rows["n"] < FEW_SAMPLES) & rows["ci_low"].notna()].itertuples():
-        if values := taken.get(tuple(getattr(row, key) for key in keys)):
+        if values := taken.get(tuple(getattr(row, key) for key in (*VARIANT, "metric"))):
             arm = 2 * np.median(random.choice(values, (1000, len(values))), axis=1).std() / row.median
             rows.loc[row.Index, ["ci_low", "ci_high"]] = row.median * np.exp([-arm, arm])
     return rows
+
+
+def card_rows(run: Path = REFERENCE) -> pd.DataFrame:
+    return with_resampled_intervals(metrics.judged(open_run(run, summary_only=True).summary), open_run(run).samples)
 
 
 def variation(rows: pd.DataFrame, cards: int, seed: int) -> np.ndarray:
@@ -67,7 +70,13 @@ def variation(rows: pd.DataFrame, cards: int, seed: int) -> np.ndarray:
     between = rows["metric"].map(SPREADS).fillna(rows["paced_by"].map(SPREADS)).to_numpy(float)
     own = (np.log(rows["ci_high"] / rows["ci_low"]) / 4).fillna(0).to_numpy()
     wild = between * random.standard_t(FREEDOM, shape) * np.sqrt(1 - 2 / FREEDOM)
-    return np.asarray(np.exp(own * random.standard_normal(shape) + wild))
+    factors = np.exp(own * random.standard_normal(shape) + wild)
+    places = {tuple(key): place for place, key in enumerate(rows[[*VARIANT, "metric"]].to_numpy())}
+    for (*variant, metric), clock in places.items():
+        rate, work = (places.get((*variant, name)) for name in ("rate", WORK_PER_CYCLE))
+        if metric == "clock" and rate is not None and work is not None:  # a rate is work per cycle times the clock
+            factors[:, clock] = factors[:, rate] / factors[:, work]
+    return np.asarray(factors)
 
 
 def healthy_fleet(rows: pd.DataFrame, cards: int, seed: int) -> pd.DataFrame:

@@ -12,7 +12,7 @@ from statistics import median
 from typing import Any
 
 import pandas as pd
-from synthetic_fleet import ROOT
+from synthetic_fleet import ROOT, VARIANT
 
 from gpuchar.analysis.summary import summary_rows, typed
 from gpuchar.judge.runs import open_run
@@ -93,6 +93,15 @@ class Card:
         """Its rows of summary.csv."""
         cells = ((cell := self.cell(point), upgraded_record(cell, record)) for point, record in self.records.items())
         return typed(pd.DataFrame([row for cell, record in cells for row in summary_rows(cell, self.device, record)]))
+
+    @cached_property
+    def samples(self) -> pd.DataFrame:
+        rows = (
+            (*point.split("/"), variant, sample.metric, sample.value, sample.part)
+            for point, record in self.records.items()
+            for variant, _, sample in record.numbered_samples()
+        )
+        return pd.DataFrame(rows, columns=[*VARIANT, "metric", "value", "part"])
 
     def cell(self, point: str) -> Cell:
         return Cell(self.device.name, *point.split("/"))

@@ -73,7 +73,7 @@ def with_host_link(card: Card, limit: float, share: float) -> Card:
 def in_slot(card: Card, generation: int, width: int) -> Card:
     card = with_host_link(card, LANE_BITS[generation] * width / 8, PINNED_SHARES[generation])
     link = {"pcie_generation": generation, "pcie_width": width}
-    return card.described(**link).reading(**link)
+    return card.described(**link, pcie_width_at_start=width).reading(**link)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from synthetic_fleet import FIGURES, healthy_fleet
+from synthetic_fleet import FIGURES, healthy_fleet, with_resampled_intervals
 
 from catalogue.cards import FMA, POWER_LIMIT, PRODUCT, READ, TENSOR, TO_DEVICE, TO_HOST, Card, scaled
 from catalogue.case import Case, Healthy, Sick
@@ -63,9 +63,10 @@ MEMORY = Kind("low_bandwidth", ("memory/*",))
 
 def among_healthy(card: Card, cards: int, rows: pd.DataFrame, host: str = "node0001") -> pd.DataFrame:
     """So many copies of the GPU, which differ as synthetic_fleet.py says. One of them has `rows` instead."""
-    fleet = healthy_fleet(metrics.judged(card.figures).reset_index(drop=True), cards, SEED)
+    varies = metrics.can_be_judged(card.figures) | (card.figures["metric"] == "clock")
+    fleet = healthy_fleet(with_resampled_intervals(card.figures[varies], card.samples), cards, SEED)
     fleet[FIGURES] = fleet[FIGURES].div(fleet["share"].clip(lower=1).fillna(1), axis=0)  # chance must not beat a limit
-    rest = card.figures.drop(metrics.judged(card.figures).index)
+    rest = card.figures[~varies]
     others = fleet[["host", "device"]].drop_duplicates().merge(rest.drop(columns=["host", "device"]), how="cross")
     fleet = pd.concat([fleet, others])
     fleet = fleet[(fleet["host"] != host) | (fleet["device"] != SICK_SIBLING)]
