@@ -33,6 +33,7 @@ from gpuchar.store.figures import WORK_PER_CYCLE
 from gpuchar.store.findings import write_findings
 from gpuchar.store.folder import RunFolder
 from gpuchar.store.manifest import Manifest, Node, write_manifest
+from gpuchar.suite.results import ROW_KEY, row_key
 from gpuchar.suites.memory.settings import IN_ORDER
 
 ROOT = Path(__file__).parents[1]
@@ -42,7 +43,6 @@ SLOWDOWN, PLANTED_SHARE = 0.05, 0.01
 # Standard deviations of a figure's logarithm: by what paces it, and by its metric, which comes first.
 SPREADS = {"memory": 0.003, "card": 0.003, "power": 0.02, "link": 0.04, "host": 0.07, WORK_PER_CYCLE: 0.001}
 FREEDOM, FEW_SAMPLES = 8, 12
-VARIANT = ["suite", "test", "mode", "type", "variant"]
 FIGURES = ["median", "ci_low", "ci_high", "share"]
 
 Card = tuple[str, str]
@@ -52,9 +52,9 @@ def with_resampled_intervals(rows: pd.DataFrame, samples: pd.DataFrame) -> pd.Da
     """Below FEW_SAMPLES, an interval ends at or next to the extreme samples, so one outlier widens it though the median
     hardly moves. Those rows get the interval that resampling their own samples gives."""
     rows, random = rows.reset_index(drop=True), np.random.default_rng(0)
-    taken = samples[samples["part"].isna()].groupby([*VARIANT, "metric"])["value"].agg(list)
+    taken = samples[samples["part"].isna()].groupby(ROW_KEY)["value"].agg(list)
     for row in rows[(rows["n"] < FEW_SAMPLES) & rows["ci_low"].notna()].itertuples():
-        if values := taken.get(tuple(getattr(row, key) for key in (*VARIANT, "metric"))):
+        if values := taken.get(row_key(row)):
             arm = 2 * np.median(random.choice(values, (1000, len(values))), axis=1).std() / row.median
             rows.loc[row.Index, ["ci_low", "ci_high"]] = row.median * np.exp([-arm, arm])
     return rows
@@ -71,7 +71,7 @@ def variation(rows: pd.DataFrame, cards: int, seed: int) -> np.ndarray:
     own = (np.log(rows["ci_high"] / rows["ci_low"]) / 4).fillna(0).to_numpy()
     wild = between * random.standard_t(FREEDOM, shape) * np.sqrt(1 - 2 / FREEDOM)
     factors = np.exp(own * random.standard_normal(shape) + wild)
-    places = {tuple(key): place for place, key in enumerate(rows[[*VARIANT, "metric"]].to_numpy())}
+    places = {tuple(key): place for place, key in enumerate(rows[ROW_KEY].to_numpy())}
     for (*variant, metric), clock in places.items():
         rate, work = (places.get((*variant, name)) for name in ("rate", WORK_PER_CYCLE))
         if metric == "clock" and rate is not None and work is not None:  # a rate is work per cycle times the clock

@@ -12,7 +12,7 @@ from statistics import median
 from typing import Any
 
 import pandas as pd
-from synthetic_fleet import ROOT, VARIANT
+from synthetic_fleet import ROOT
 
 from gpuchar.analysis.summary import summary_rows, typed
 from gpuchar.judge.runs import open_run
@@ -20,6 +20,7 @@ from gpuchar.store.cells import Cell, Reading, Record, Sample
 from gpuchar.store.figures import WORK_PER_CYCLE
 from gpuchar.store.manifest import Device, Manifest
 from gpuchar.store.upgrade import upgraded_record
+from gpuchar.suite.results import ROW_KEY
 
 READ, FMA = "memory/read/con/int4", "compute/fma/all/fp32"
 PRODUCT, TENSOR = "compute/gemm/all/bf16", "compute/tensor/all/bf16"
@@ -101,7 +102,7 @@ class Card:
             for point, record in self.records.items()
             for variant, _, sample in record.numbered_samples()
         )
-        return pd.DataFrame(rows, columns=[*VARIANT, "metric", "value", "part"])
+        return pd.DataFrame(rows, columns=[*ROW_KEY, "value", "part"])
 
     def cell(self, point: str) -> Cell:
         return Cell(self.device.name, *point.split("/"))

@@ -29,8 +29,9 @@ from gpuchar.hosts import host_list
 from gpuchar.units import count, first_few, show
 
 Severity = Literal["error", "warning", "note"]
+FOR_VENDOR = " `gpuchar evidence` packs a run for the vendor."
 KINDS = {
-    name: kind
+    name: kind | {"next_step": kind["next_step"] + FOR_VENDOR} if kind.get("for_vendor") else kind
     for topic in ("run", "speed", "state", "driver", "network")
     for name, kind in tomllib.loads(Path(__file__).with_name(f"{topic}.toml").read_text(encoding="utf-8")).items()
 }

@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-import pandas as pd
-
 from gpuchar.analysis.metrics import is_together
 from gpuchar.analysis.run import NOT_MEASURED, Run
 from gpuchar.config.registry import part_of
@@ -18,13 +16,10 @@ from gpuchar.judge.plugin_results import host_findings, wrong_results_of
 from gpuchar.store.cells import WHOLE_HOST, Cell
 from gpuchar.store.findings import read_findings
 from gpuchar.store.seal import cut_files
+from gpuchar.suite.results import cell_names
 from gpuchar.units import count
 
 WILD_INTERVAL = 0.05  # of a GPU's own work; the host's timing is noisy by nature
-
-
-def _names(rows: pd.DataFrame) -> list[str]:
-    return list(dict.fromkeys("/".join(row) for row in rows[["suite", "test", "mode", "type"]].to_numpy()))
 
 
 def _failed_ranks(run: Run, suspect: str) -> Iterator[Finding]:
@@ -76,7 +71,7 @@ def _failures(run: Run) -> Iterator[Finding]:
         return
     by_reason = defaultdict(list)
     failed = run.summary[run.summary["status"] == "failed"]
-    shared = _names(failed[failed["exclusive_use"] == "all cards"]) if len(run.manifest.devices) > 1 else []
+    shared = cell_names(failed[failed["exclusive_use"] == "all cards"]) if len(run.manifest.devices) > 1 else []
     for row in failed.itertuples():
         cell = Cell(row.device, row.suite, row.test, row.mode, row.type)
         record = run.records.get(cell)
@@ -119,9 +114,9 @@ def _unsteady_figures(run: Run) -> Iterator[Finding]:
         on_card = ~noisy["paced_by"].isin(["link", "host"])
         explained = noisy["flags"].str.contains("throttled")  # which has a finding of its own
         wild = ((spread > WILD_INTERVAL) & on_card & ~explained).any()
-        names = _names(noisy.loc[spread.sort_values(ascending=False).index])
+        names = cell_names(noisy.loc[spread.sort_values(ascending=False).index])
         widest = f"the widest interval is ±{spread.max():.1%}" if spread.max() else "too few samples for an interval"
-        cells = f"{len(names)} of {count(len(_names(rows)), 'cell')}"
+        cells = f"{len(names)} of {count(len(cell_names(rows)), 'cell')}"
         yield finding("unstable-wild" if wild else "unstable", count=cells, cells=names, widest=widest)
 
 
@@ -183,7 +178,7 @@ def _from_before(run: Run) -> Iterator[Finding]:
         for (host, name), rows in run.earlier_rows.groupby(["host", "device"]):
             whole = rows[~rows["suite"].isin(run.measured["suite"])]
             suites = {"suites": list(whole["suite"].unique()), "suites_day": min(whole["measured"], default="")[:10]}
-            yield finding("earlier_cells", host, name, "", _names(rows), day=rows["measured"].min()[:10], **suites)
+            yield finding("earlier_cells", host, name, "", cell_names(rows), day=rows["measured"].min()[:10], **suites)
 
 
 def stored_findings(run: Run) -> list[Finding]:

@@ -29,6 +29,9 @@ from gpuchar.units import display_unit, show
 CELL = ["suite", "test", "mode", "type"]
 FIGURE = ["model", *metrics.METRIC_COLUMNS]
 SHOWN_FINDINGS = 10  # of each GPU, and of each host
+Numbers = dict[tuple[str, str], tuple[int, str]]
+"""By host and name, each GPU's number in the table and its model."""
+Mark = tuple[int, int, float | None, str]
 
 
 @dataclass(frozen=True, repr=False)
@@ -87,7 +90,7 @@ def _placed(rows: Table, figures: pd.DataFrame, cards: pd.DataFrame) -> pd.DataF
     return query(sql, rows=rows, figures=figures[[*FIGURE, "column"]].drop_duplicates(), cards=cards)
 
 
-def _failed(fleet: JudgedFleet, figures: pd.DataFrame) -> Iterator[tuple[int, int, float | None, str]]:
+def _failed(fleet: JudgedFleet, figures: pd.DataFrame, cards: Numbers) -> Iterator[Mark]:
     """For each figure that failed and each column that stands for it: the GPU, the column, the value if it is in the
     column's unit, and its name if it is not the column's own figure. The worst come last."""
     columns = defaultdict(list)
@@ -95,7 +98,6 @@ def _failed(fleet: JudgedFleet, figures: pd.DataFrame) -> Iterator[tuple[int, in
         places = [row_key(figure)[:4]] if figure.group else dict.fromkeys(map(place_of, figure.among))
         for place in places:
             columns[figure.model, bool(figure.group), place].append(figure)
-    cards = {(device.host, device.name): (number, device.model) for number, device in enumerate(fleet.devices)}
     bounds, clauses = fleet.verdict.bounds, fleet.verdict.clauses
     slow = bounds[bounds["speed"] < 1].sort_values("speed", ascending=False, kind="stable").itertuples()
     missed = [(row, row.median) for row in clauses[clauses["missed"] > 0].itertuples()]
@@ -109,13 +111,12 @@ def _failed(fleet: JudgedFleet, figures: pd.DataFrame) -> Iterator[tuple[int, in
                 yield card, figure.column, None, f"{row.metric.replace('_', ' ')}: {show(value, row.unit)}"
 
 
-def _failed_cells(fleet: JudgedFleet, figures: pd.DataFrame) -> Iterator[tuple[int, int, float | None, str]]:
+def _failed_cells(fleet: JudgedFleet, figures: pd.DataFrame, cards: Numbers) -> Iterator[Mark]:
     """As `_failed`, for the cells that are faulty whatever their figures are. Another mode's figure is taken away."""
     columns = defaultdict(list)
     for figure in figures.itertuples():
         cell = "/".join(row_key(figure)[:4])
         columns[figure.model, cell if figure.group else in_any_mode(cell)].append((figure.column, cell))
-    cards = {(device.host, device.name): (number, device.model) for number, device in enumerate(fleet.devices)}
     for found in (f for f in reversed(fleet.finding_list) if f.code in FAILURES and f.severity != "note"):
         card, model = cards.get((found.host, found.device), (0, None))
         for cell in found.cells:
@@ -153,7 +154,8 @@ def _data(fleet: JudgedFleet) -> dict[str, Any]:
     values = np.full((len(cards), figures["column"].nunique()), np.nan, "<f4")
     found = _placed(fleet.table, figures, cards)
     values[found["card"], found["column"]] = found["median"]
-    for card, column, value, name in (*_failed(fleet, figures), *_failed_cells(fleet, figures)):
+    numbers = {(device.host, device.name): (number, device.model) for number, device in enumerate(fleet.devices)}
+    for card, column, value, name in (*_failed(fleet, figures, numbers), *_failed_cells(fleet, figures, numbers)):
         slow[int(card * values.shape[1] + column)] = name
         if value is not None:
             values[card, column] = value

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cache
+from typing import Any
 
 import pandas as pd
 from markupsafe import Markup
@@ -109,20 +110,23 @@ def plots(run: Run) -> Iterator[Block]:
             yield from overview(run.of_suite(name))
 
 
+def _beside_bound(row: Any) -> dict[str, str]:
+    measured, bound = apart(row.value, row.bound, row.unit)
+    return {
+        "Check": row.figure,
+        "Nearest result": metric_name(row),
+        "Measured": measured,
+        "Must be": f"at {'least' if row.better == 'higher' else 'most'} {bound}",
+        "Based on": yardstick(row),
+        "Result": "too slow" if row.speed < 1 else "not judged" if row.is_doubtful else "passes",
+    }
+
+
 def _bounds(run: JudgedRun) -> Iterator[Block]:
     """For each key figure, the row that came nearest to its bound."""
     rows = applied_bounds(run)
-    table = pd.DataFrame(
-        {
-            "Check": row.figure,
-            "Nearest result": metric_name(row),
-            "Measured": apart(row.value, row.bound, row.unit)[0],
-            "Must be": f"at {'least' if row.better == 'higher' else 'most'} {apart(row.value, row.bound, row.unit)[1]}",
-            "Based on": yardstick(row),
-            "Result": "too slow" if row.speed < 1 else "not judged" if row.is_doubtful else "passes",
-        }
-        for row in rows.loc[rows.groupby("figure", sort=False, observed=True)["speed"].idxmin()].itertuples()
-    )
+    nearest = rows.loc[rows.groupby("figure", sort=False, observed=True)["speed"].idxmin()]
+    table = pd.DataFrame(map(_beside_bound, nearest.itertuples()))
     if len(table):
         yield Markup("<details><summary>The key figures and their bounds ({})</summary>{}</details>").format(
             count(len(table), "check"), table_html(table)

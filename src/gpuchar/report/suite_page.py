@@ -37,9 +37,10 @@ def _side_by_side(run: JudgedRun) -> Iterator[tuple[str, str]]:
 
 def opening(run: JudgedRun) -> Iterator[Block]:
     """The findings first. Several devices then have their headline figures side by side."""
-    for found in findings(run):
+    own = findings(run)
+    for found in own:
         yield finding_box(found, found.device * (len(run.devices) > 1))
-    yield from evidence_line(run, findings(run))
+    yield from evidence_line(run, own)
     if run.measured.empty:
         yield " ".join(["This suite has no figures in this run.", *reasons(run.cells, "skipped")])
     elif len(run.devices) > 1:

@@ -23,10 +23,10 @@ COUNTERS = {
 }
 # In how many of its last two runs a counter must rise. A healthy GPU has a corrected error now and then. PCIe replays
 # are normal at a low rate, which the verdict judges.
-ROWS_AT_ONCE = 150_000
 RISES = dict.fromkeys(("remapped_rows", "retired_pages", "lifetime_uncorrected", "ecc_uncorrected"), 0)
 RISES |= dict.fromkeys(("lifetime_corrected", "ecc_corrected"), 2)
 SETTLED = pd.Timedelta(days=90)  # a counter that has not risen for so long is no longer drifting
+ROWS_AT_ONCE = 150_000
 
 
 def _levels(figures: pd.DataFrame) -> pd.DataFrame:

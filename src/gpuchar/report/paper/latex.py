@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 import jinja2
 
 from gpuchar.analysis.run import Run
-from gpuchar.report.datasheet import Entry
 from gpuchar.report.headlines import headlines
-from gpuchar.units import show_number
+from gpuchar.suite.results import cell_names
+from gpuchar.units import show_interval, show_number
 
 ROWS_A_TABLE = 48  # which fit a page of the class article, with its wide margins
 SPECIAL = {
@@ -55,7 +55,7 @@ def _datasheet(gpus: Mapping[str, Run]) -> Rows:
     for gpu, run in gpus.items():
         for line in headlines(run):
             share = "" if math.isnan(line.limit) or line.unit == "B" else f"{line.share:.0%}"
-            rows[line.label][gpu] = line.text, Entry(line, gpu).interval, share
+            rows[line.label][gpu] = line.text, show_interval(line.value, line.low, line.high), share
     return rows
 
 
@@ -70,7 +70,7 @@ def _instructions(gpus: Mapping[str, Run]) -> Rows:
 
 def _noisy_cells(run: Run) -> int:
     rows = run.measured
-    return len(rows[rows["flags"].str.contains("noisy")].drop_duplicates(["suite", "test", "mode", "type"]))
+    return len(cell_names(rows[rows["flags"].str.contains("noisy")]))
 
 
 def latex(gpus: Mapping[str, Run]) -> Iterator[tuple[str, str]]:

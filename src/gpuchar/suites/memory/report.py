@@ -207,9 +207,8 @@ def all_figures(run: Run) -> Iterator[pd.DataFrame]:
     rows = run.measured
     marks = rows["flags"].map(lambda flags: f" ({flags.replace('_', ' ')})" if flags else "")
     texts = [f"{r.median / 1e9:,.1f} {show_interval(r.median, r.ci_low, r.ci_high)}".strip() for r in rows.itertuples()]
-    table = rows.assign(text=pd.Series(texts, rows.index, dtype=str) + marks).set_index(
-        ["test", "type", "variant", "mode"]
-    )["text"]
+    text = pd.Series(texts, rows.index, dtype=str) + marks
+    table = rows.assign(text=text).set_index(["test", "type", "variant", "mode"])["text"]
     table = table.unstack(sort=False).reset_index().rename(columns={"variant": "pool"})
     yield table.rename(columns=lambda name: f"{name} (GB/s)" if name in set(rows["mode"]) else name).rename_axis(
         columns=None
